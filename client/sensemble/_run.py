@@ -1,0 +1,24 @@
+"""Running a job in this process."""
+
+from sensemble_solvers.execution import execute
+from sensemble_solvers.result import Result
+
+from ._jobs import JobLike, as_job
+from ._progress import Listener, listening
+
+
+def run(job: JobLike, *, progress: bool | Listener = False) -> Result:
+    """Run a job in this process.
+
+    Args:
+        job: A `Job`, a dict, the path of a YAML or JSON file, or such a file's text.
+        progress: True for a bar on standard error, or a function that is called several times a
+            second with an object that has `phase`, `done` and `total`. If it raises, the job stops.
+
+    Raises:
+        JobError: The job is refused. Members that fail do not raise: read `result["status"]`.
+        JobTimeoutError: The job ran past `solver.timeout`.
+    """
+    checked = as_job(job)
+    with listening(progress) as listener:
+        return execute(checked, listener)

@@ -1,0 +1,1 @@
+"""What is computed from kernels, written once for all engines."""

@@ -1,0 +1,8 @@
+"""The engines. Each loads its compiler only when it first compiles."""
+
+from .contract import Engine
+from .diffrax import DiffraxEngine
+from .fused import FusedEngine
+
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (FusedEngine(), DiffraxEngine())}
+"""In the order in which `auto` prefers them."""

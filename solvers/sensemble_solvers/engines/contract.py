@@ -1,0 +1,71 @@
+"""What every engine provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..devices import Transfers
+from ..errors import JobError, quote, suggest
+from ..lowering import Task
+from ..problem import Batch
+from ..records import Record
+from ..result import Route
+
+Kernel = Callable[[Batch, Callable[[int], None], Transfers], dict[str, Any]]
+"""Solves a batch, and returns `status`, `steps` and the arrays of `Problem.result_shapes`.
+
+It reports the members done to the callable, and stops soon if that raises.
+"""
+
+
+@dataclass(frozen=True)
+class EngineInfo(Record):
+    """What an engine offers on this machine. If it is not `available`, `detail` says why."""
+
+    name: str
+    available: bool
+    devices: list[str]
+    methods: list[str]
+    modes: list[str]
+    detail: str
+
+
+class Engine(ABC):
+    name: ClassVar[str]
+    methods: ClassVar[tuple[str, ...]]
+    modes: ClassVar[tuple[str, ...]]
+
+    def refusal(self, task: Task) -> JobError | None:
+        """Why this engine cannot run the task, as far as shows without loading a compiler."""
+        method, mode = task.job.solver.method, task.job.analysis.mode
+        if method not in ("auto", *self.methods):
+            reason = f"{self.name} has no method {quote(method)}. {suggest(method, self.methods)}"
+            return JobError("solver.method", reason)
+        if task.problem.wrt and mode not in ("auto", *self.modes):
+            reason = f"{self.name} has no {mode} mode. Leave mode or solver.engine on auto."
+            return JobError("analysis.mode", reason)
+        if task.job.analysis.kind == "jacobian" and mode == "adjoint":
+            reason = "a whole Jacobian is computed forward. Leave mode on auto, or use kind vjp."
+            return JobError("analysis.mode", reason)
+        return None
+
+    @abstractmethod
+    def describe(self) -> EngineInfo: ...
+
+    @abstractmethod
+    def route(self, task: Task) -> Route:
+        """Settle whatever the job left on `auto`. The choice never depends on the members."""
+
+    @abstractmethod
+    def compile(self, task: Task, route: Route, members: int) -> Kernel:
+        """A kernel for batches of about `members` members, from a cache where possible."""
+
+
+def method_by_tolerance(task: Task, high_order: str, up_to: float) -> tuple[str, list[str]]:
+    """The job's method; for `auto`, `high_order` where rtol is at most `up_to`. With reasons."""
+    if task.job.solver.method != "auto":
+        return task.job.solver.method, []
+    if task.rtol <= up_to:
+        return high_order, [f"{high_order}: order 8 takes less work at rtol {task.rtol:g}"]
+    return "tsit5", [f"tsit5: order 5 takes less work at rtol {task.rtol:g}"]

@@ -1,0 +1,42 @@
+"""`diffrax`: Diffrax's solvers on any device that JAX has, with a checkpointed adjoint."""
+
+from importlib.metadata import version
+
+from ... import devices
+from ...lowering import Task
+from ...result import Route
+from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
+
+_HIGH_ORDER_UP_TO = 1e-7
+_MOST_SAVES_FOR_HIGH_ORDER = 20
+"""dopri8 ends a step at each save time, because its dense output is only of order 5."""
+_MOST_FORWARD_DERIVATIVES = 8
+
+
+class DiffraxEngine(Engine):
+    name = "diffrax"
+    methods = ("tsit5", "dopri8")
+    modes = ("forward", "adjoint")
+
+    def describe(self) -> EngineInfo:
+        found = devices.jax_device_names()
+        detail = f"Diffrax {version('diffrax')} on JAX {version('jax')}"
+        return EngineInfo(self.name, True, found, [*self.methods], [*self.modes], detail)
+
+    def route(self, task: Task) -> Route:
+        method, reasons = method_by_tolerance(task, "dopri8", _HIGH_ORDER_UP_TO)
+        if reasons and method == "dopri8" and task.schedule.count > _MOST_SAVES_FOR_HIGH_ORDER:
+            method, reasons = "tsit5", ["tsit5: its dense output serves many save times"]
+        mode: str | None = task.job.analysis.mode if task.problem.wrt else None
+        if mode == "auto":
+            count = len(task.problem.wrt)
+            many = task.problem.objective and count > _MOST_FORWARD_DERIVATIVES
+            mode = "adjoint" if many else "forward"
+            reasons.append(f"{mode}: the cheaper mode for this analysis with {count} in wrt")
+        device = devices.jax_device_name(devices.jax_device(task.job.solver.device))
+        return Route(self.name, method, mode, device, task.dtype, reasons)
+
+    def compile(self, task: Task, route: Route, members: int) -> Kernel:
+        from .kernel import kernel_for
+
+        return kernel_for(task.problem, route, task.schedule.count, members)

@@ -1,0 +1,134 @@
+"""Compiled JAX functions over chunks of members. Chunks come in a few sizes, so few compile."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import devices
+from ...problem import Batch, Problem
+from ...result import Route
+from ..memo import Memo
+from .member import CHECKPOINTS, Member, MemberSolver, Shared
+
+_HOST_BUCKETS = (8, 256)
+"""A chunk steps until its slowest member ends, and larger ones fall out of a CPU's cache."""
+_ACCELERATOR_BUCKETS = (256, 4096, 65536)
+_HOST_BUDGET_BYTES = 200_000_000
+_ACCELERATOR_BUDGET_BYTES = 2_000_000_000
+_kernels: Memo["DiffraxKernel"] = Memo(capacity=32)
+
+
+def kernel_for(problem: Problem, route: Route, saves: int, members: int) -> "DiffraxKernel":
+    chunk = _chunk_size(problem, route, saves, members)
+    key = (problem.fingerprint, route.method, route.mode, route.device, route.dtype, saves, chunk)
+    return _kernels.get(key, lambda: DiffraxKernel(problem, route, saves, chunk))
+
+
+def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int:
+    on_cpu = route.device.startswith("cpu")
+    buckets = _HOST_BUCKETS if on_cpu else _ACCELERATOR_BUCKETS
+    budget = _HOST_BUDGET_BYTES if on_cpu else _ACCELERATOR_BUDGET_BYTES
+    adjoint = route.mode == "adjoint"
+    blocks = 2 if adjoint else 1 + len(problem.wrt)
+    # Stages and their copies, checkpoints, and a few versions of the saved states and outputs.
+    states = len(problem.rates) * (64 + 4 * saves + (4 * CHECKPOINTS if adjoint else 0))
+    member_bytes = (
+        blocks * (states + 3 * saves * len(problem.outputs)) * np.dtype(route.dtype).itemsize
+    )
+    chunk = next((size for size in buckets if size >= members), buckets[-1])
+    while chunk > 1 and chunk * member_bytes > budget:
+        chunk //= 2
+    return chunk
+
+
+class DiffraxKernel:
+    def __init__(self, problem: Problem, route: Route, saves: int, chunk: int) -> None:
+        self._device, self._dtype, self._chunk = route.device, route.dtype, chunk
+        columns = problem.objective.data_count if problem.objective else 0
+        placement = jax.sharding.SingleDeviceSharding(devices.jax_device(route.device))
+
+        def like(*shape: int, dtype: str = route.dtype) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(shape, np.dtype(dtype), sharding=placement)  # type: ignore[no-untyped-call]
+
+        with self._settings():
+            members = Member(
+                inputs=like(chunk, problem.input_count),
+                end=like(chunk),
+                saves=like(chunk, saves),
+                slots=like(chunk, saves, dtype="int32"),
+                data=like(chunk, saves, columns),
+            )
+            shared = Shared(like(), like(), like(), like(len(problem.rates)), like(dtype="int32"))
+            solver = MemberSolver(problem, route.method, adjoint=route.mode == "adjoint")
+            self._solve = jax.jit(jax.vmap(solver, (0, None))).lower(members, shared).compile()
+
+    def _settings(self) -> Any:
+        """Precision for this thread and this call only, whatever the caller's own JAX settings."""
+        return jax.enable_x64(self._dtype == "float64")
+
+    def __call__(
+        self, batch: Batch, report: Callable[[int], None], transfers: devices.Transfers
+    ) -> dict[str, Any]:
+        def send(arrays: Any) -> Any:
+            return jax.tree.map(lambda a: devices.to_device(a, self._device, transfers), arrays)
+
+        clock, size = batch.clock, batch.size
+        numbers = (np.asarray(x, self._dtype) for x in (clock.direction, clock.start, batch.rtol))
+        collector = _HostArrays(size) if devices.is_host(self._device) else _DeviceArrays()
+        with self._settings():
+            shared = send(Shared(*numbers, batch.atol, np.asarray(batch.max_steps, np.int32)))  # type: ignore[call-arg]
+            for first in range(0, size, self._chunk):
+                # Padding repeats the last member, so it never takes more steps than the rest.
+                rows = np.minimum(np.arange(first, first + self._chunk), size - 1)
+                found = self._solve(send(_members(batch, rows)), shared)
+                done = min(first + self._chunk, size)
+                collector.add(first, done, jax.block_until_ready(found))  # type: ignore[no-untyped-call]
+                report(done)
+            return collector.arrays()
+
+
+def _members(batch: Batch, rows: NDArray[Any]) -> Member:
+    def take(array: NDArray[Any]) -> NDArray[Any]:
+        return array[np.minimum(rows, len(array) - 1)]
+
+    inputs = np.tile(batch.defaults, (len(rows), 1))
+    for index, column in batch.columns.items():
+        inputs[:, index] = column[rows]
+    clock = batch.clock
+    data = np.empty((len(rows), clock.saves.shape[1], len(batch.data)), inputs.dtype)
+    for index, column in enumerate(batch.data):
+        data[:, :, index] = take(column)
+    return Member(inputs, take(clock.ends), take(clock.saves), take(clock.slots), data)
+
+
+class _HostArrays:
+    """Chunks go straight into their place, so memory never holds the result twice."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._arrays: dict[str, Any] = {}
+
+    def add(self, first: int, stop: int, chunk: dict[str, Any]) -> None:
+        for name, part in chunk.items():
+            if name not in self._arrays:
+                self._arrays[name] = np.empty((self._size, *part.shape[1:]), part.dtype)
+            self._arrays[name][first:stop] = np.asarray(part)[: stop - first]
+
+    def arrays(self) -> dict[str, Any]:
+        return self._arrays
+
+
+class _DeviceArrays:
+    def __init__(self) -> None:
+        self._parts: dict[str, list[Any]] = {}
+
+    def add(self, first: int, stop: int, chunk: dict[str, Any]) -> None:
+        for name, part in chunk.items():
+            self._parts.setdefault(name, []).append(part[: stop - first])
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: jnp.concatenate(parts) for name, parts in self._parts.items()}

@@ -1,0 +1,45 @@
+"""`fused`: the whole integration as machine code, with one member in each SIMD lane."""
+
+from ... import devices
+from ...errors import JobError
+from ...lowering import Task
+from ...machine import usable_cores
+from ...result import Route
+from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
+from .methods import METHODS
+
+_HIGH_ORDER_UP_TO = {"float64": 1e-5, "float32": 0}
+"""In float32 the large weights of dop853 cost the last digits that it would gain."""
+
+
+class FusedEngine(Engine):
+    name = "fused"
+    methods = tuple(METHODS)
+    modes = ("forward",)
+
+    def refusal(self, task: Task) -> JobError | None:
+        device = task.job.solver.device
+        if device != "auto" and not devices.is_host(device):
+            reason = f"fused runs on the cpu, not on {device}. Leave solver.engine on auto."
+            return JobError("solver.device", reason)
+        return super().refusal(task)
+
+    def describe(self) -> EngineInfo:
+        from .llvm.jit import host
+
+        processor = host()
+        detail = (
+            f"{usable_cores()} x {processor.name} with {8 * processor.vector_bytes}-bit vectors;"
+            f" {processor.compiler}"
+        )
+        return EngineInfo(self.name, True, [devices.HOST], [*self.methods], [*self.modes], detail)
+
+    def route(self, task: Task) -> Route:
+        method, reasons = method_by_tolerance(task, "dop853", _HIGH_ORDER_UP_TO[task.dtype])
+        mode = "forward" if task.problem.wrt else None
+        return Route(self.name, method, mode, devices.HOST, task.dtype, reasons)
+
+    def compile(self, task: Task, route: Route, members: int) -> Kernel:
+        from .kernel import kernel_for
+
+        return kernel_for(task.problem, route.method, route.dtype)

@@ -1,0 +1,60 @@
+"""Machine code on disk. The cache only saves time: whatever goes wrong with it is a miss."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from ...machine import cache_directory
+
+_MOST_BYTES = 256_000_000
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def read(key: str) -> bytes | None:
+    path = _path(key)
+    try:
+        with path.open("rb") as file:
+            owner, stored = os.fstat(file.fileno()).st_uid, file.read()
+    except OSError:
+        return None
+    digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    # This is code that we will run, so another user's file is not trusted.
+    if digest != _digest(key, content) or (hasattr(os, "getuid") and owner != os.getuid()):
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()
+    return content
+
+
+def write(key: str, content: bytes) -> None:
+    path = _path(key)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(dir=path.parent)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(_digest(key, content) + content)
+            Path(name).replace(path)
+        finally:
+            Path(name).unlink(missing_ok=True)
+        _prune(path.parent)
+
+
+def _path(key: str) -> Path:
+    return cache_directory() / "fused" / f"{hashlib.sha256(key.encode()).hexdigest()}.kernel"
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def _prune(directory: Path) -> None:
+    """Remove the kernels that were used longest ago, down to the limit."""
+    files = [(path.stat(), path) for path in directory.glob("*.kernel")]
+    total = 0
+    for facts, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        total += facts.st_size
+        if total > _MOST_BYTES:
+            path.unlink(missing_ok=True)

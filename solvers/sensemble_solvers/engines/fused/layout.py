@@ -1,0 +1,70 @@
+"""The table of 64-bit words through which a kernel gets its arguments.
+
+It starts with `WORDS`. Then each array has three: its address, and its strides in bytes from
+member to member and from entry to entry.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...problem import Batch, Problem
+
+ENTRY = "solve_members"
+WORDS = ("size", "share", "save_count", "max_steps", "stop", "claimed", "done")
+"""Threads take `share` members at a time by advancing `claimed`, until `stop` is set."""
+SETTINGS = ("direction", "start", "rtol")
+_HEAD_WORDS = 16
+_SHARED_BY_THREADS = {"claimed": 14, "done": 15}  # Away from `stop`, which every step reads.
+WORDS_PER_ARRAY = 3
+
+
+def word_position(name: str) -> int:
+    return _SHARED_BY_THREADS.get(name) or WORDS.index(name)
+
+
+def array_positions(problem: Problem) -> dict[str, int]:
+    """`inputs` and `data` are the first of a run of arrays, one for each input or column."""
+    names = ["settings", "atol", "ends", "saves", "slots", "status", "steps"]
+    names += [*problem.result_shapes(0), "inputs"]
+    positions = {name: _HEAD_WORDS + WORDS_PER_ARRAY * at for at, name in enumerate(names)}
+    return positions | {"data": positions["inputs"] + WORDS_PER_ARRAY * problem.input_count}
+
+
+class Table:
+    """Keeps alive the arrays that its words point to."""
+
+    def __init__(self, batch: Batch, results: dict[str, NDArray[Any]], share: int) -> None:
+        clock = batch.clock
+        settings = np.array([clock.direction, clock.start, batch.rtol], batch.defaults.dtype)
+        self._arrays = [settings[None], batch.atol[None], clock.ends, clock.saves, clock.slots]
+        self._arrays += results.values()
+        self._batch = batch
+        words = [batch.size, share, clock.saves.shape[1], batch.max_steps]
+        words += [0] * (_HEAD_WORDS - len(words))
+        for array in self._arrays:
+            words += _describe(array)
+        defaults = batch.defaults.ctypes.data
+        for index in range(len(batch.defaults)):
+            if index in batch.columns:
+                words += _describe(batch.columns[index])
+            else:
+                words += [defaults + index * batch.defaults.itemsize, 0, 0]
+        for array in batch.data:
+            words += _describe(array)
+        self._words = np.array(words, np.int64)
+        self.address = self._words.ctypes.data
+
+    @property
+    def done(self) -> int:
+        return int(self._words[word_position("done")])
+
+    def stop(self) -> None:
+        self._words[word_position("stop")] = 1
+
+
+def _describe(array: NDArray[Any]) -> list[int]:
+    """An array with one row serves every member."""
+    member_stride = array.strides[0] if len(array) > 1 else 0
+    return [array.ctypes.data, member_stride, array.strides[1] if array.ndim > 1 else 0]

@@ -1,0 +1,1 @@
+"""Everything that knows LLVM. Above this, kernels are arithmetic, loops and arrays."""

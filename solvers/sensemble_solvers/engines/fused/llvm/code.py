@@ -1,0 +1,223 @@
+"""A module of LLVM IR in the making: its functions, control flow and memory."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .values import INDEX, POINTER, Index, Lanes, Type
+
+WORKSPACE_ALIGNMENT = 64
+_CALLS_THROUGH_TABLE = '!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}'
+"""With `nonlazybind`: the loader reserves no room for the stubs of direct calls, and aborts."""
+_ELEMENTS = {"float32": "float", "float64": "double"}
+
+
+@dataclass
+class _Body:
+    variables: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+
+
+class Code:
+    """Every function takes a table of arguments and a workspace that belongs to its thread."""
+
+    def __init__(self, dtype: str, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        self.real = Type(_ELEMENTS[dtype], lanes)
+        self.whole = self.real.of(f"i{8 * self.real.element_bytes}")
+        self.mask = self.real.of("i1")
+        self.epsilon, self.tiny = float(np.finfo(dtype).eps), float(np.finfo(dtype).tiny)
+        self.real_flags = ""
+        self.arguments = Lanes(self, POINTER, "%arguments")
+        self.workspace = Lanes(self, POINTER, "%workspace")
+        self.workspace_bytes = 0
+        self._body = _Body()
+        self._functions: dict[str, str] = {}
+        self._numbers = itertools.count()
+
+    def __str__(self) -> str:
+        return "\n".join([*self._functions.values(), _CALLS_THROUGH_TABLE])
+
+    # Values
+
+    def write(self, instruction: str) -> None:
+        self._body.lines.append(instruction)
+
+    def emit(self, type: Type, instruction: str) -> Lanes:
+        name = f"%v{next(self._numbers)}"
+        self._body.lines.append(f"{name} = {instruction}")
+        return Lanes(self, type, name)
+
+    def constant(self, type: Type, number: float) -> Lanes:
+        return Lanes(self, type, type.literal(number))
+
+    def number(self, value: float) -> Lanes:
+        return self.constant(self.real, value)
+
+    def index(self, value: Index) -> Lanes:
+        return value if isinstance(value, Lanes) else self.constant(INDEX, value)
+
+    def assemble(self, scalars: Sequence[Lanes]) -> Lanes:
+        type = Type(scalars[0].type.element, len(scalars))
+        vector = Lanes(self, type, "poison")
+        for at, scalar in enumerate(scalars):
+            vector = self.emit(type, f"insertelement {vector}, {scalar}, i64 {at}")
+        return vector
+
+    def where(self, condition: Lanes, a: Lanes | float, b: Lanes | float) -> Lanes:
+        """Two plain numbers are taken as whole if both are `int`, else as real."""
+        model = a if isinstance(a, Lanes) else b
+        if not isinstance(model, Lanes):
+            model = self.constant(self.whole if type(a) is type(b) is int else self.real, 0)
+        return self.emit(model.type, f"select {condition}, {model.like(a)}, {model.like(b)}")
+
+    def minimum(self, a: Lanes, b: Lanes | float) -> Lanes:
+        """`b` where either is NaN, as the processor's own instruction has it."""
+        return self.where(a < b, a, b)
+
+    def maximum(self, a: Lanes, b: Lanes | float) -> Lanes:
+        return self.where(a > b, a, b)
+
+    @contextmanager
+    def fusing(self, allowed: bool) -> Iterator[None]:
+        """Whether LLVM may join the products and sums written meanwhile."""
+        before, self.real_flags = self.real_flags, " contract" if allowed else ""
+        yield
+        self.real_flags = before
+
+    # Functions
+
+    def call(self, result: Type, name: str, *args: Lanes) -> Lanes:
+        """Call an intrinsic or a function of the C library."""
+        if name not in self._functions:
+            types = ", ".join(str(arg.type) for arg in args)
+            self._functions[name] = f"declare {result} @{name}({types}) nonlazybind"
+        return self.emit(result, f"call {result} @{name}({', '.join(map(str, args))})")
+
+    def entry(self, name: str, body: Callable[[], None]) -> None:
+        self._define(f"void @{name}", name, body, [])
+
+    def subroutine(self, name: str, body: Callable[..., None], *args: Lanes) -> None:
+        """Call `body(*args)` as a function, which is written at its first call.
+
+        It sees the workspace and the table of arguments, but no other value of its caller.
+        """
+        if name not in self._functions:
+            parameters = [Lanes(self, arg.type, f"%p{at}") for at, arg in enumerate(args)]
+            self._define(f"internal fastcc void @{name}", name, body, parameters)
+        passed = ", ".join(map(str, (self.arguments, self.workspace, *args)))
+        self.write(f"call fastcc void @{name}({passed})")
+
+    def _define(self, head: str, name: str, body: Callable[..., None], args: list[Lanes]) -> None:
+        caller, self._body = self._body, _Body()
+        with self.fusing(False):
+            body(*args)
+        shared = ["ptr %arguments", f"ptr align {WORKSPACE_ALIGNMENT} %workspace"]
+        self._functions[name] = "\n".join(
+            [
+                f"define {head}({', '.join([*shared, *map(str, args)])}) noinline nounwind {{",
+                *self._body.variables,
+                *self._body.lines,
+                "ret void\n}",
+            ]
+        )
+        self._body = caller
+
+    # Control flow
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    @contextmanager
+    def when(self, condition: Lanes, rarely: bool = False) -> Iterator[None]:
+        if rarely:
+            condition = condition.intrinsic("expect", 0)
+        then, after = self._label(), self._label()
+        self.write(f"br {condition}, label %{then}, label %{after}\n{then}:")
+        yield
+        self.write(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def loop(self) -> Iterator[Callable[[Lanes], None]]:
+        """Repeats its body, which calls the given function with the condition for going on."""
+        top, after = self._label(), self._label()
+
+        def go_on_if(condition: Lanes) -> None:
+            rest = self._label()
+            self.write(f"br {condition}, label %{rest}, label %{after}\n{rest}:")
+
+        self.write(f"br label %{top}\n{top}:")
+        yield go_on_if
+        self.write(f"br label %{top}\n{after}:")
+
+    def count(self, start: Index, stop: Index, step: int = 1) -> Iterator[Lanes]:
+        """A loop in the generated code: the body of the `for` is written once."""
+        counter = self.variable(self.index(start))
+        with self.loop() as go_on_if:
+            current = counter.value
+            go_on_if(current < stop)
+            yield current
+            counter.value = current + step
+
+    def each(self, length: int, unroll_up_to: int) -> Iterator[Index]:
+        yield from range(length) if length <= unroll_up_to else self.count(0, length)
+
+    # Memory
+
+    def variable(self, initial: Lanes) -> "Cell":
+        """A value that can change, local to the function being written."""
+        address = Lanes(self, POINTER, f"%v{next(self._numbers)}")
+        self._body.variables.append(f"{address.name} = alloca {initial.type}")
+        cell = Cell(lambda: address, initial.type)
+        cell.value = initial
+        return cell
+
+    def cell(self, type: Type) -> "Cell":
+        """A value in the workspace, which subroutines share."""
+        return Cell(self.array(1, type).address, type)
+
+    def array(self, length: int, type: Type | None = None) -> "Array":
+        type = type or self.real
+        offset = self.workspace_bytes
+        blocks = -(-length * type.bytes // WORKSPACE_ALIGNMENT)
+        self.workspace_bytes += blocks * WORKSPACE_ALIGNMENT
+        return Array(self.workspace, offset, type)
+
+    def fetch_and_add(self, address: Lanes, amount: Lanes) -> Lanes:
+        return self.emit(INDEX, f"atomicrmw add {address}, {amount} monotonic")
+
+    def peek(self, address: Lanes) -> Lanes:
+        """Read a word that another thread may be writing."""
+        return self.emit(INDEX, f"load atomic i64, {address} monotonic, align 8")
+
+
+class Cell:
+    def __init__(self, address: Callable[[], Lanes], type: Type) -> None:
+        self._address, self._type = address, type
+
+    @property
+    def value(self) -> Lanes:
+        return self._address().load(self._type)
+
+    @value.setter
+    def value(self, value: Lanes) -> None:
+        self._address().store(value)
+
+
+@dataclass(frozen=True)
+class Array:
+    base: Lanes
+    offset: int
+    type: Type
+
+    def address(self, index: Index = 0) -> Lanes:
+        return self.base + (index * self.type.bytes + self.offset)
+
+    def __getitem__(self, index: Index) -> Lanes:
+        return self.address(index).load(self.type)
+
+    def __setitem__(self, index: Index, value: Lanes) -> None:
+        self.address(index).store(value)

@@ -1,0 +1,58 @@
+"""The exceptions that Sensemble raises, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable
+
+_LONGEST_QUOTE = 60
+_MOST_CHOICES = 12
+
+
+class SensembleError(Exception):
+    """The root of every error that Sensemble raises on purpose."""
+
+
+class JobError(SensembleError):
+    """A job was refused before it ran. `field` is the dotted path of the part at fault."""
+
+    def __init__(self, field: str, reason: str) -> None:
+        super().__init__(field, reason)
+        self.field = field
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.reason}" if self.field else self.reason
+
+
+class JobTimeoutError(SensembleError):
+    """A job ran for longer than its `solver.timeout`."""
+
+
+def quote(value: object) -> str:
+    """Show a user's value on one short line, with control characters escaped."""
+    if isinstance(value, dict):
+        return "a mapping"
+    if isinstance(value, list | tuple):
+        return "a list"
+    text = " ".join(repr(value).splitlines())
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists the choices."""
+    choices = list(known)
+    by_folded = {choice.casefold(): choice for choice in choices}
+    folded = str(name)[:_LONGEST_QUOTE].casefold()
+    if nearest := difflib.get_close_matches(folded, by_folded, n=1):
+        return f"Did you mean {quote(by_folded[nearest[0]])}?"
+    if not choices:
+        return "There is none to choose from."
+    more = ", ..." if len(choices) > _MOST_CHOICES else ""
+    return f"Choose from {', '.join(choices[:_MOST_CHOICES])}{more}."
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.0f} PB"

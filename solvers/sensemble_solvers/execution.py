@@ -1,0 +1,44 @@
+"""A whole job in this process: spec -> problem -> route -> kernel -> analysis -> result."""
+
+import time
+from collections.abc import Callable
+
+from . import devices
+from .analyses.memberwise import solve_span, warnings_for
+from .errors import JobError, format_bytes
+from .lowering import Task, lower
+from .machine import available_memory
+from .progress import Monitor, Progress
+from .result import Result
+from .routing import choose_route
+from .spec import Job
+
+_ALWAYS_FITS = 32_000_000
+"""Below this, asking the system for its free memory would cost more than the job."""
+
+
+def execute(job: Job, listener: Callable[[Progress], object] | None = None) -> Result:
+    began = time.perf_counter()
+    task = lower(job)
+    if task.result_bytes > _ALWAYS_FITS:
+        require_room(task, available_memory(), "the free memory")
+    size = task.members.size
+    route = choose_route(task)
+    result = solve_span(task, route, slice(0, size), Monitor(size, listener, job.solver.timeout))
+    status = devices.to_host(result["status"], route.device, result.transfers)
+    result.warnings = warnings_for(task, status)
+    for name, array in result.arrays.items():
+        result.arrays[name] = devices.as_library(array, task.members.library)
+    result.timings.total = time.perf_counter() - began
+    return result
+
+
+def require_room(task: Task, room: int, place: str) -> None:
+    """Refuse a result of more than `room` bytes, the size of `place`."""
+    if task.result_bytes > room:
+        raise JobError(
+            "ensemble" if task.member_bytes <= room else "time.save",
+            f"the result would take {format_bytes(task.result_bytes)} ({task.members.size:,}"
+            f" members, {task.schedule.count:,} save times), and {place} is {format_bytes(room)}."
+            " Use fewer members, save times, outputs or wrt, or ask for a gradient.",
+        )

@@ -1,0 +1,125 @@
+"""The job's times, checked, and ordered for a kernel."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import limits
+from ..errors import JobError
+from ..problem import Clock
+from ..spec import SaveRule, Time
+from .arrays import TensorSource, require_shape, resolve
+
+_ROUNDING = 16
+"""Times this many units in the last place apart are one instant."""
+_SORTED_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Schedule:
+    start: float
+    end: float | None
+    """None where each member ends at its own farthest save time."""
+    direction: float
+    save: NDArray[Any]
+    """[time] or [member, time], as the job gave it."""
+
+    @property
+    def count(self) -> int:
+        return int(self.save.shape[-1])
+
+    def clock(self, span: slice, dtype: str) -> Clock:
+        rows = self.save[span] if self.save.ndim == 2 else self.save[None]
+        start = self.direction * self.start
+        end = math.inf if self.end is None else self.direction * self.end
+        saves = np.multiply(rows, self.direction, dtype=dtype, order="C")
+        np.minimum(np.maximum(saves, start, out=saves), end, out=saves)
+        slots = np.empty(saves.shape, np.int32)
+        block = max(1, _SORTED_AT_ONCE // self.count)
+        for first in range(0, len(saves), block):
+            slots[first : first + block] = saves[first : first + block].argsort(kind="stable")
+        saves.sort()
+        if self.end is None:
+            ends = np.fmax.reduce(saves, axis=1, initial=start)
+        else:
+            ends = np.full(1, end, dtype)
+        return Clock(self.direction, start, ends, saves, slots)
+
+
+def lower_schedule(time: Time, members: int, tensors: TensorSource | None) -> Schedule:
+    start, end = time.start, time.end
+    if end is not None and not math.isfinite(end - start):
+        raise JobError("time.end", "the span is too long for float64. Use a larger unit of time.")
+    if end is not None and (time.save is None or isinstance(time.save, SaveRule)):
+        return Schedule(start, end, _sign(end - start), _by_rule(time.save, start, end))
+
+    save = resolve(time.save, "time.save", tensors)
+    count = save.shape[-1] if save.ndim else 1
+    require_shape(save, "time.save", {"time": count}, {"member": members, "time": count})
+    if not 0 < count <= limits.SAVE_TIMES:
+        raise JobError("time.save", f"it has {count:,} times. Give 1 to {limits.SAVE_TIMES:,}.")
+    low, high = float(np.fmin.reduce(save, axis=None)), float(np.fmax.reduce(save, axis=None))
+    if not math.isfinite(high - low):
+        cause = "a time is infinite" if low <= high else "every time is null"
+        raise JobError("time.save", f"{cause}. Give finite times.")
+    precision = np.finfo(save.dtype if save.dtype.kind == "f" else float).eps
+    slack = _ROUNDING * float(precision) * max(abs(low), abs(high))
+    if end is None:
+        if low < start - slack and high > start + slack:
+            raise JobError(
+                "time.save",
+                f"the times {low!r} and {high!r} lie on both sides of the start, {start!r}."
+                " Move time.start, or run one job in each direction.",
+            )
+        return Schedule(start, None, _sign((high - start) - (start - low)), save)
+    if low < min(start, end) - slack or high > max(start, end) + slack:
+        outside = low if low < min(start, end) - slack else high
+        raise JobError(
+            "time.save",
+            f"the time {outside!r} lies outside the span from {start!r} to {end!r}."
+            " Remove it, or widen the span.",
+        )
+    return Schedule(start, end, _sign(end - start), save)
+
+
+def require_resolution(schedule: Schedule, dtype: str, rtol: float) -> None:
+    """Refuse times that rounding to `dtype` would move by more than the tolerance allows."""
+    if dtype == "float64":
+        return
+    save = schedule.save
+    times = [schedule.start, float(np.nanmin(save)), float(np.nanmax(save))]
+    times += [] if schedule.end is None else [schedule.end]
+    span, largest = max(times) - min(times), max(map(abs, times))
+    precision = np.finfo(dtype)
+    if largest > float(precision.max) or 0 < rtol * span < largest * float(precision.eps) / 2:
+        raise JobError(
+            "time",
+            f"{dtype} cannot resolve a span of {span:g} near t = {largest:g} to rtol {rtol:g}."
+            " Use float64, or count time from the start.",
+        )
+
+
+def _sign(span: float) -> float:
+    return -1.0 if span < 0 else 1.0
+
+
+def _by_rule(rule: SaveRule | None, start: float, end: float) -> NDArray[Any]:
+    if rule is None:
+        return np.array([end])
+    if rule.every is None:
+        return np.linspace(start, end, rule.count or 0)
+    slack = min(_ROUNDING * math.ulp(max(abs(start), abs(end))), rule.every / 4)
+    intervals = (abs(end - start) + slack) / rule.every
+    if intervals >= limits.SAVE_TIMES:
+        raise JobError(
+            "time.save.every",
+            f"it gives {intervals:.3g} save times and the limit is {limits.SAVE_TIMES:,}."
+            " Save less often.",
+        )
+    save = start + _sign(end - start) * rule.every * np.arange(int(intervals) + 1)
+    if abs(save[-1] - end) <= 2 * slack:
+        save[-1] = end
+    return save

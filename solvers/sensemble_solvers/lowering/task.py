@@ -1,0 +1,112 @@
+"""A job that has passed every check, ready for an engine. Making one allocates nothing large."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..problem import Batch, Problem
+from ..spec import Job
+from .arrays import TensorSource, require_shape, resolve
+from .equations import Equations, constant_value, lower_equations
+from .members import Members, lower_members
+from .outline import Outline, outline
+from .schedule import Schedule, lower_schedule, require_resolution
+from .tolerances import lower_atol, lower_rtol
+
+_COUNTER_BYTES = 6  # status, method and steps
+
+
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    outline: Outline
+    equations: Equations
+    members: Members
+    schedule: Schedule
+    defaults: list[float]
+    data: list[NDArray[Any]]
+    """Each [time] or [member, time]."""
+    dtype: str
+    rtol: float
+    atol: list[float]
+
+    @property
+    def problem(self) -> Problem:
+        return self.equations.problem
+
+    @property
+    def member_bytes(self) -> int:
+        """One member's share of the result."""
+        shapes = self.problem.result_shapes(self.schedule.count).values()
+        numbers = sum(map(math.prod, shapes))
+        numbers += len(self.members.names) if self.members.generated else 0
+        times = 8 * self.schedule.count if self.schedule.save.ndim == 2 else 0
+        return numbers * np.dtype(self.dtype).itemsize + times + _COUNTER_BYTES
+
+    @property
+    def result_bytes(self) -> int:
+        return self.member_bytes * self.members.size
+
+    def batch(self, span: slice) -> Batch:
+        """The numbers of the members in `span`. Arrays of the right type are not copied."""
+        inputs = (self.equations.inputs[name] for name in self.members.names)
+        with np.errstate(over="ignore"):  # The member's status reports it.
+            return Batch(
+                size=span.stop - span.start,
+                defaults=self._cast(self.defaults),
+                columns=dict(zip(inputs, map(self._cast, self.members.rows(span)), strict=True)),
+                clock=self.schedule.clock(span, self.dtype),
+                data=[self._cast(d[span] if d.ndim == 2 else d[None]) for d in self.data],
+                rtol=self.rtol,
+                atol=self._cast(self.atol),
+                max_steps=self.job.solver.max_steps,
+            )
+
+    def _cast(self, values: Any) -> NDArray[Any]:
+        array = np.asarray(values, self.dtype)
+        return array if array.flags.aligned else array.copy()
+
+
+def lower(job: Job, tensors: TensorSource | None = None) -> Task:
+    members = lower_members(job.ensemble, tensors)
+    found = outline(job, members)
+    equations = lower_equations(found)
+    schedule = lower_schedule(job.time, members.size, tensors)
+    dtype = members.dtype if job.solver.dtype == "auto" else job.solver.dtype
+    rtol = lower_rtol(job.solver, dtype)
+    require_resolution(schedule, dtype, rtol)
+    atol = lower_atol(job.solver, dtype, list(job.model.states))
+    atol = atol + [min(atol)] * (len(equations.problem.rates) - len(atol))
+    data = _data(job, members.size, schedule.count, len(found.outputs), tensors)
+    defaults = _defaults(job, equations)
+    return Task(job, found, equations, members, schedule, defaults, data, dtype, rtol, atol)
+
+
+def _defaults(job: Job, equations: Equations) -> list[float]:
+    parameters = [
+        constant_value(value, f"model.parameters.{name}") if isinstance(value, str) else value
+        for name, value in job.model.parameters.items()
+    ]
+    states = [
+        equations.initial_constants.get(name, 0.0) if isinstance(value, str) else value
+        for name, value in job.model.states.items()
+    ]
+    return [*parameters, *states, job.time.start]
+
+
+def _data(
+    job: Job, members: int, times: int, outputs: int, tensors: TensorSource | None
+) -> list[NDArray[Any]]:
+    per_member = {"member": members, "time": times}
+    if job.analysis.cotangent is not None:
+        cotangent = resolve(job.analysis.cotangent, "analysis.cotangent", tensors)
+        require_shape(cotangent, "analysis.cotangent", per_member | {"output": outputs})
+        return [cotangent[:, :, output] for output in range(outputs)]
+    columns = []
+    for name, given in (job.analysis.data or {}).items():
+        columns.append(resolve(given, f"analysis.data.{name}", tensors))
+        require_shape(columns[-1], f"analysis.data.{name}", {"time": times}, per_member)
+    return columns

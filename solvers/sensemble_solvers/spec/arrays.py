@@ -1,0 +1,153 @@
+"""Arrays in a job: nested lists in a file, any library's array in Python, or a tensor's id."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+from .. import devices
+from ..errors import quote
+from .base import Spec, chosen_by, refusal
+
+_MOST_AXES = 3
+_MOST_ENTRIES = 500_000_000
+_ROWS = (list, tuple, range, np.ndarray)
+_PLAIN_ENTRIES = {float, int, type(None)}
+
+
+def as_numbers(value: Any) -> NDArray[Any]:
+    """Real numbers as a NumPy array, with NaN for null. An array in memory is not copied."""
+    if isinstance(value, list | tuple | range):
+        return _from_lists(value)
+    if not _is_array(value):
+        raise refusal(f"expected a list or an array of numbers, not {quote(value)}.")
+    if place := devices.accelerator_holding(value):
+        raise refusal(f"this array is on {place}, and this version reads host arrays only.")
+    array = devices.as_numpy(value)
+    if array.dtype.kind == "O" and array.ndim:
+        return _from_lists(array.tolist())
+    if array.dtype.kind not in "fiu":
+        raise refusal(f"expected real numbers, not {array.dtype}. Convert the array to float64.")
+    return array
+
+
+def as_padded_rows(value: Any) -> NDArray[Any]:
+    """As `as_numbers`, but rows may differ in length: the short ones end in NaN."""
+    if isinstance(value, list | tuple) and value and all(isinstance(v, _ROWS) for v in value):
+        rows = [row.tolist() if isinstance(row, np.ndarray) else list(row) for row in value]
+        if all(isinstance(row, list) for row in rows):
+            longest = max(map(len, rows))
+            _check_size(longest * len(rows))
+            value = [row + [None] * (longest - len(row)) for row in rows]
+    return as_numbers(value)
+
+
+def to_lists(array: Any) -> Any:
+    """Nested lists for JSON, which has no NaN or infinity: they become null."""
+    numbers = devices.as_numpy(array)
+    if numbers.dtype.kind != "f" or (finite := np.isfinite(numbers)).all():
+        return numbers.tolist()
+    return np.where(finite, numbers, np.array(None)).tolist()
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+
+
+def _check_size(entries: int) -> None:
+    if entries > _MOST_ENTRIES:
+        raise refusal(f"lists hold at most {_MOST_ENTRIES:,} numbers. Give an array or a tensor.")
+
+
+def _from_lists(value: Any) -> NDArray[Any]:
+    shape: list[int] = []
+    entries = [value]
+    while entries and isinstance(entries[0], _ROWS) and getattr(entries[0], "ndim", 1):
+        if len(shape) == _MOST_AXES:
+            raise refusal(f"lists nest at most {_MOST_AXES} deep here. Remove a level.")
+        length = len(entries[0])
+        _check_size(length * len(entries))
+        if not all(isinstance(row, _ROWS) and _length(row) == length for row in entries):
+            raise refusal(
+                f"the rows differ in length (the first has {length}). Fill the gaps with null."
+            )
+        shape.append(length)
+        entries = list(itertools.chain.from_iterable(entries))
+    if not set(map(type, entries)) <= _PLAIN_ENTRIES:
+        entries = [_entry(entry, at, shape) for at, entry in enumerate(entries)]
+    try:
+        return np.array(entries, dtype=np.float64).reshape(shape)
+    except OverflowError:
+        raise refusal("a number is too large for float64. Rescale it.") from None
+
+
+def _length(row: Any) -> int | None:
+    return len(row) if getattr(row, "ndim", 1) else None
+
+
+def _entry(entry: Any, at: int, shape: list[int]) -> float | None:
+    if entry is None:
+        return None
+    try:
+        if not isinstance(entry, bool | np.bool_ | complex):
+            return float(entry)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    place = [int(index) for index in np.unravel_index(at, shape)]
+    raise refusal(f"entry {place} is {quote(entry)}. Give a number, or null for a missing one.")
+
+
+def _check_vector(value: Any) -> NDArray[Any]:
+    array = as_numbers(value)
+    if array.ndim != 1 or not array.size:
+        raise refusal(f"expected a flat list of at least one number, not shape {array.shape}.")
+    return array
+
+
+def _check_tensor(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
+    if isinstance(uploaded := getattr(value, "id", None), str):
+        return uploaded
+    numbers = as_numbers(value)
+    # The array's own library is kept, so that the result can be given back in it.
+    return value if devices.library_of(value) else numbers
+
+
+def _schema(axes: int) -> dict[str, Any]:
+    entry: dict[str, Any] = {"type": ["number", "null"]}
+    return {"type": "array", "items": {"anyOf": [entry, _schema(axes - 1)]} if axes > 1 else entry}
+
+
+_as_json = PlainSerializer(
+    lambda value: value if isinstance(value, str) else to_lists(value), when_used="json"
+)
+Vector = Annotated[np.ndarray, PlainValidator(_check_vector), _as_json, WithJsonSchema(_schema(1))]
+Array = Annotated[np.ndarray, PlainValidator(as_numbers), _as_json, WithJsonSchema(_schema(3))]
+ArrayOrId = Annotated[
+    Any,
+    PlainValidator(lambda value: None if value is None else _check_tensor(value)),
+    PlainSerializer(
+        lambda value: value if value is None or isinstance(value, str) else to_lists(value),
+        when_used="json",
+    ),
+    WithJsonSchema({"anyOf": [{"type": "string"}, _schema(3)]}),
+]
+
+
+class Tensor(Spec):
+    """A large array, given by reference."""
+
+    tensor: ArrayOrId = Field(description="An uploaded tensor's id or, in Python, any array.")
+
+
+def array_or_tensor(value: Any) -> Any:
+    if isinstance(value, Mapping | Tensor):
+        return Tensor.model_validate(value)
+    return as_numbers(value)
+
+
+LargeArray = Annotated[Tensor | Array, chosen_by(array_or_tensor)]

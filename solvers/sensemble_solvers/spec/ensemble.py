@@ -1,0 +1,142 @@
+"""The `ensemble` of a job: which values each member takes."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, TypeAdapter, model_validator
+
+from .. import limits
+from .arrays import ArrayOrId, Vector
+from .base import MemberCount, Name, Names, Number, Positive, Seed, Spec, chosen_by, refusal
+
+
+class Spacing(Spec):
+    """Evenly spaced values, both ends included."""
+
+    linspace: tuple[Number, Number, MemberCount] | None = Field(
+        None, description="First, last and count, on a linear scale.", examples=[[0, 21, 100]]
+    )
+    geomspace: tuple[Number, Number, MemberCount] | None = Field(
+        None, description="First, last and count, on a log scale.", examples=[[0.01, 100, 5]]
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.require_one_of("linspace", "geomspace")
+        if self.geomspace:
+            low, high = sorted(self.geomspace[:2])
+            if low <= 0 <= high:
+                raise refusal("a log scale cannot reach or cross 0. Use linspace.", "geomspace")
+        return self
+
+
+class Distribution(Spec):
+    """The distribution of one column."""
+
+    uniform: tuple[Number, Number] | None = Field(
+        None, description="Lower and upper bound.", examples=[[0, 21]]
+    )
+    loguniform: tuple[Positive, Positive] | None = Field(
+        None, description="Lower and upper bound of the value itself.", examples=[[0.01, 100]]
+    )
+    normal: tuple[Number, Positive] | None = Field(
+        None, description="Mean and standard deviation.", examples=[[10, 1]]
+    )
+    lognormal: tuple[Number, Positive] | None = Field(
+        None,
+        description="Mean and standard deviation of the natural logarithm.",
+        examples=[[0, 0.3]],
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.require_one_of("uniform", "loguniform", "normal", "lognormal")
+        bounds = self.uniform or self.loguniform
+        if bounds and bounds[0] > bounds[1]:
+            raise refusal("the lower bound is above the upper one. Swap them.")
+        return self
+
+
+class Sample(Spec):
+    """Members drawn from independent distributions."""
+
+    size: MemberCount = Field(description="The number of members.", examples=[1024])
+    method: Literal["sobol", "lhs", "random"] = Field(
+        "sobol", description="A scrambled Sobol sequence, a Latin hypercube, or plain draws."
+    )
+    seed: Seed = Field(0, description="The same seed gives the same members.")
+    distributions: dict[Name, Distribution] = Field(
+        min_length=1,
+        max_length=limits.NAMES,
+        description="A distribution for each column.",
+        examples=[{"rho": {"uniform": [0, 21]}}],
+    )
+
+
+_VECTOR: TypeAdapter[Any] = TypeAdapter(Vector)
+
+
+def _grid_axis(value: Any) -> Any:
+    if isinstance(value, Mapping | Spacing):
+        return Spacing.model_validate(value)
+    return _VECTOR.validate_python(value)
+
+
+GridAxis = Annotated[Spacing | Vector, chosen_by(_grid_axis)]
+
+
+def axis_length(axis: Any) -> int:
+    if isinstance(axis, Spacing):
+        return (axis.linspace or axis.geomspace or (0, 0, 0))[2]
+    return len(axis)
+
+
+class Ensemble(Spec):
+    """The members, in one of four forms. A column is a parameter or a state's initial value."""
+
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "file": "Load the table in Python and give it as columns and tensor."
+    }
+
+    values: dict[Name, Vector] | None = Field(
+        None,
+        min_length=1,
+        description="One list for each column, all of one length.",
+        examples=[{"rho": [27, 28]}],
+    )
+    columns: Names | None = Field(
+        None, description="The names of the columns of tensor.", examples=[["sigma", "rho"]]
+    )
+    tensor: ArrayOrId = Field(
+        None, description="[member, column]: an uploaded tensor's id or, in Python, any array."
+    )
+    grid: dict[Name, GridAxis] | None = Field(
+        None,
+        min_length=1,
+        description="Every combination of these values; the last name changes fastest.",
+        examples=[{"sigma": [9, 10], "rho": {"linspace": [0, 21, 100]}}],
+    )
+    sample: Sample | None = Field(None, description="Members drawn from distributions.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.columns is None) != (self.tensor is None):
+            raise refusal("columns and tensor go together. Give both.")
+        self.require_one_of("values", "tensor", "grid", "sample")
+        if self.values:
+            (first, size), *others = ((name, len(v)) for name, v in self.values.items())
+            for name, length in others:
+                if length != size:
+                    raise refusal(
+                        f"{name} has {length:,} values but {first} has {size:,}. Give each member"
+                        " one of each, or use grid for every combination.",
+                        "values",
+                    )
+        if self.grid and math.prod(map(axis_length, self.grid.values())) > limits.MEMBERS:
+            raise refusal(
+                f"it has more than the limit of {limits.MEMBERS:,} members. Use fewer values,"
+                " or a sample.",
+                "grid",
+            )
+        return self

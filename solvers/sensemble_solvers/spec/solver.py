@@ -1,0 +1,70 @@
+"""The `solver` of a job: where and how accurately to solve."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import AfterValidator, Field, TypeAdapter
+
+from ..errors import quote
+from .base import Name, Positive, Spec, StepCount, chosen_by, refusal
+
+_DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu)(:[0-9]{1,4})?")
+_FOR_ALL: TypeAdapter[Any] = TypeAdapter(Positive)
+_BY_NAME: TypeAdapter[Any] = TypeAdapter(dict[Name, Positive])
+_IN_ORDER: TypeAdapter[Any] = TypeAdapter(list[Positive])
+
+
+def _atol(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return _BY_NAME.validate_python(value)
+    return (_IN_ORDER if isinstance(value, list | tuple) else _FOR_ALL).validate_python(value)
+
+
+def _check_device(device: str) -> str:
+    if not _DEVICE.fullmatch(device):
+        raise refusal(f"unknown device {quote(device)}. Use auto, cpu, gpu, tpu, or as in gpu:1.")
+    return device
+
+
+class Solver(Spec):
+    """Anything but `auto` is used as given, or the job is refused."""
+
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "verify": "Run the job again with a smaller rtol and compare."
+    }
+
+    engine: str = Field("auto", description="auto, fused or diffrax.", examples=["fused"])
+    method: str = Field(
+        "auto",
+        description="auto, tsit5, dop853 (fused) or dopri8 (diffrax).",
+        examples=["tsit5"],
+    )
+    device: Annotated[str, AfterValidator(_check_device)] = Field(
+        "auto", description="auto, cpu, gpu or tpu, with an optional index.", examples=["gpu:0"]
+    )
+    dtype: Literal["auto", "float32", "float64"] = Field(
+        "auto", description="auto is float32 for a float32 parameter array, else float64."
+    )
+    rtol: Positive | None = Field(
+        None,
+        description="Relative tolerance of a step. Default: 1e-6, or 1e-4 in float32.",
+        examples=[1e-8],
+    )
+    atol: Annotated[Positive | dict[Name, Positive] | list[Positive] | None, chosen_by(_atol)] = (
+        Field(
+            None,
+            description="Absolute tolerance of a step: one number, or one for each state, by"
+            " name or in order. Default: 1e-9, or 1e-6 in float32.",
+            examples=[1e-10, {"x": 1e-12}],
+        )
+    )
+    max_steps: StepCount = Field(
+        100_000, description="Steps that one member may try, rejected ones included."
+    )
+    timeout: Positive | None = Field(
+        None, description="Seconds that the job may run, queueing apart.", examples=[60]
+    )

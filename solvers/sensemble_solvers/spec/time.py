@@ -1,0 +1,55 @@
+"""The `time` of a job."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from .arrays import Array, Tensor, as_padded_rows
+from .base import Number, Positive, SaveCount, Spec, chosen_by, refusal
+
+
+class SaveRule(Spec):
+    """Evenly spaced save times."""
+
+    every: Positive | None = Field(
+        None, description="Save at the start and after each such interval.", examples=[0.5]
+    )
+    count: SaveCount | None = Field(
+        None, description="Save this many times, from the start to the end.", examples=[101]
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.require_one_of("every", "count")
+        return self
+
+
+def _save(value: Any) -> Any:
+    if isinstance(value, Tensor) or (isinstance(value, Mapping) and "tensor" in value):
+        return Tensor.model_validate(value)
+    if isinstance(value, Mapping | SaveRule):
+        return SaveRule.model_validate(value)
+    return as_padded_rows(value)
+
+
+class Time(Spec):
+    """The span to integrate over, and the times to report."""
+
+    start: Number = Field(0.0, description="The time of the initial values.")
+    end: Number | None = Field(
+        None,
+        description="May lie before start. Default: each member's farthest save time.",
+        examples=[10],
+    )
+    save: Annotated[SaveRule | Tensor | Array | None, chosen_by(_save)] = Field(
+        None,
+        description="A list in any order, one list for each member, or a rule. Default: the end.",
+        examples=[[0.5, 1, 2], {"every": 1}, {"count": 101}],
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.end is None and (self.save is None or isinstance(self.save, SaveRule)):
+            raise refusal("it is missing. Give the end, or a list of times under save.", "end")
+        return self

@@ -1,0 +1,54 @@
+"""How a member ended, and what to try when it failed."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Status(IntEnum):
+    OK = 0
+    STOPPED = 1
+    STEP_LIMIT = 2
+    STEP_TOO_SMALL = 3
+    NOT_FINITE = 4
+    INVALID_INPUT = 5
+    TOO_MANY_EVENTS = 6
+
+
+FIRST_FAILURE = Status.STEP_LIMIT
+
+_EXPLANATIONS = {
+    Status.STEP_LIMIT: (
+        "reached the step limit",
+        "Raise solver.max_steps or loosen the tolerances. A stiff model needs very many steps.",
+    ),
+    Status.STEP_TOO_SMALL: (
+        "needed a step too small for the precision",
+        "The solution may blow up there: see t_final and y_final.",
+    ),
+    Status.NOT_FINITE: (
+        "met a value or a derivative that is not finite",
+        "Look near t_final for a division by 0, or a root or logarithm of a negative number.",
+    ),
+    Status.INVALID_INPUT: (
+        "had a parameter or an initial value that is not finite",
+        "Check those rows of the ensemble, and the initial expressions.",
+    ),
+}
+
+
+def explain_failures(status: NDArray[Any]) -> list[str]:
+    """A line for each cause of failure: how many members, the first, and what to try."""
+    if status.max(initial=0) < FIRST_FAILURE:
+        return []
+    lines = []
+    for code, (cause, remedy) in _EXPLANATIONS.items():
+        failed = status == code
+        if count := np.count_nonzero(failed):
+            lines.append(
+                f"{count:,} of {len(status):,} members {cause} (status {code.value}; the first is"
+                f" member {failed.argmax()}). {remedy}"
+            )
+    return lines

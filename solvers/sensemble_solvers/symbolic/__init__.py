@@ -1,0 +1,1 @@
+"""Expressions: their parser, their graph and their derivatives."""

@@ -1,0 +1,179 @@
+"""The expression graph. Equal expressions are one object, so subexpressions are shared.
+
+A graph holds no user text: a symbol is a kind and an index. Truth values are the numbers 0 and 1.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from .numeric import NUMPY_OPERATIONS
+
+Kind = Literal["time", "state", "input", "data", "state_seed", "input_seed", "cotangent"]
+Value = TypeVar("Value")
+
+
+class Expr:
+    """A node. Make one with `number`, `symbol`, `apply` or an operator."""
+
+    __slots__ = ("__weakref__", "args", "index", "kinds", "number", "op")
+    op: str
+    """An operation's name, `number`, or a symbol's kind."""
+    args: tuple[Expr, ...]
+    number: float | None
+    index: int
+    kinds: frozenset[str]
+    """The kinds of symbol that this expression depends on."""
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: float) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return apply("subtract", self, other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return apply("subtract", other, self)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return apply("multiply", self, other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return apply("multiply", other, self)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return apply("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return apply("divide", other, self)
+
+    def __pow__(self, other: Expr | float) -> Expr:
+        return apply("pow", self, other)
+
+    def __neg__(self) -> Expr:
+        return apply("negative", self)
+
+
+_nodes: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+_nodes_lock = threading.Lock()
+
+
+def _intern(op: str, args: tuple[Expr, ...], value: float | None = None, index: int = 0) -> Expr:
+    # A live node keeps its arguments alive, so their ids cannot be reused under it.
+    key = (op, repr(value), index, *map(id, args))
+    with _nodes_lock:
+        if (node := _nodes.get(key)) is None:
+            node = _nodes[key] = Expr()
+            node.op, node.args, node.number, node.index = op, args, value, index
+            own = () if args or op == "number" else (op,)
+            node.kinds = frozenset(own).union(*(arg.kinds for arg in args))
+    return node
+
+
+def number(value: float) -> Expr:
+    return _intern("number", (), float(value) + 0.0)
+
+
+def symbol(kind: Kind, index: int = 0) -> Expr:
+    return _intern(kind, (), index=index)
+
+
+def symbols(kind: Kind, count: int) -> list[Expr]:
+    return [symbol(kind, index) for index in range(count)]
+
+
+ZERO, ONE, NAN, TIME = number(0), number(1), number(float("nan")), symbol("time")
+
+
+def apply(op: str, *operands: Expr | float) -> Expr:
+    args = tuple(arg if isinstance(arg, Expr) else number(arg) for arg in operands)
+    if all(arg.number is not None for arg in args):
+        with np.errstate(all="ignore"):
+            return number(NUMPY_OPERATIONS[op](*(np.float64(arg.number) for arg in args)))
+    return _simplified(op, args) or _intern(op, args)
+
+
+def where(condition: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
+    return apply("where", condition, then, otherwise)
+
+
+def is_zero(value: Expr) -> Expr:
+    return apply("equal", value, ZERO)
+
+
+def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
+    """Identities that keep derivatives small and sparse."""
+    first, last = args[0], args[-1]
+    match op, first.number, last.number:
+        case ("add", _, 0) | ("subtract", _, 0) | ("multiply" | "divide" | "pow", _, 1):
+            return first
+        case ("add", 0, _) | ("multiply", 1, _):
+            return last
+        case ("multiply", 0, _) | ("multiply", _, 0):
+            return ZERO
+        case ("subtract", 0, _) | ("multiply", -1, _):
+            return -last
+        case ("multiply", _, -1):
+            return -first
+        case ("pow", _, 0):
+            return ONE
+        case ("add", _, _) if last.op == "negative":
+            return first - last.args[0]
+        case ("negative", _, _) if first.op == "negative":
+            return first.args[0]
+        case ("where", float(condition), _):
+            return args[1] if condition else last
+        case ("where", _, _) if args[1] is last:
+            return last
+    return None
+
+
+def walk(roots: Iterable[Expr], known: Mapping[Expr, Any] | None = None) -> list[Expr]:
+    """Every node once, after its arguments, stopping at `known` nodes. Any depth is safe."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen and not (known and node in known):
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+    return order
+
+
+def evaluate(
+    roots: Sequence[Expr],
+    leaf: Callable[[Expr], Value],
+    operation: Callable[[Expr, list[Value]], Value],
+    values: dict[Expr, Value] | None = None,
+) -> list[Value]:
+    """Compute `roots` in any arithmetic. `values` holds nodes already computed, and grows."""
+    values = {} if values is None else values
+    for node in walk(roots, values):
+        args = [values[arg] for arg in node.args]
+        values[node] = operation(node, args) if args else leaf(node)
+    return [values[root] for root in roots]
+
+
+def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    return evaluate(
+        roots, lambda node: node, lambda node, args: apply(node.op, *args), dict(replacements)
+    )
+
+
+def fingerprint(roots: Sequence[Expr]) -> str:
+    """A digest of the expressions that is the same in every process."""
+    position = {node: at for at, node in enumerate(walk(roots))}
+    nodes = [(n.op, n.number, n.index, [position[arg] for arg in n.args]) for n in position]
+    return hashlib.sha256(repr((nodes, [position[root] for root in roots])).encode()).hexdigest()

@@ -1,0 +1,207 @@
+"""Text to expression graph, with Python's precedence and `^` as a second spelling of `**`."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from .. import limits
+from ..errors import JobError, quote, suggest
+from .functions import FUNCTIONS
+from .graph import TIME, Expr, apply, number
+
+_NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_OPERATOR = re.compile(r"\*\*|[<>=!]=|[-+*/^<>(),]")
+_BUILT_IN = {"t": TIME, "pi": number(math.pi)}
+
+_OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER = range(1, 9)
+_INFIX = {
+    "or": (_OR, "logical_or"),
+    "and": (_AND, "logical_and"),
+    "<": (_COMPARE, "less"),
+    "<=": (_COMPARE, "less_equal"),
+    ">": (_COMPARE, "greater"),
+    ">=": (_COMPARE, "greater_equal"),
+    "==": (_COMPARE, "equal"),
+    "!=": (_COMPARE, "not_equal"),
+    "+": (_SUM, "add"),
+    "-": (_SUM, "subtract"),
+    "*": (_PRODUCT, "multiply"),
+    "/": (_PRODUCT, "divide"),
+    "^": (_POWER, "pow"),
+    "**": (_POWER, "pow"),
+}
+_REMEDIES = {
+    "=": "Write only the right-hand side, or == to compare.",
+    "&": "Write 'and'.",
+    "|": "Write 'or'.",
+    "!": "Write 'not', or != to compare.",
+    ".": "Names have no attributes: write exp(x), not np.exp(x).",
+    "[": "There is no indexing. Group with ( and ).",
+    "%": "Write a - b*floor(a/b).",
+    "\N{MINUS SIGN}": "Write the plain minus sign, -.",
+    "\N{EN DASH}": "Write the plain minus sign, -.",
+    "\N{MULTIPLICATION SIGN}": "Write *.",
+    "\N{MIDDLE DOT}": "Write *.",
+}
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    column: int
+
+
+def parse(source: str | float, field: str, names: Mapping[str, Expr]) -> Expr:
+    """Parse `source`, in which `names` are known. Errors are reported against `field`."""
+    if not isinstance(source, str):
+        return number(source)
+    return _Parser(source, field, names).whole()
+
+
+def names_in(source: str | float, field: str) -> list[str]:
+    """The names that `source` uses as values."""
+    if not isinstance(source, str):
+        return []
+    tokens = list(_tokens(source, field))
+    return [
+        token.text
+        for token, following in zip(tokens, tokens[1:], strict=False)
+        if token.kind == "name" and following.text != "("
+    ]
+
+
+def _tokens(source: str, field: str) -> Iterator[_Token]:
+    if len(source) > limits.EXPRESSION_LENGTH:
+        raise JobError(
+            field,
+            f"the expression has {len(source):,} characters and the limit is"
+            f" {limits.EXPRESSION_LENGTH:,}. Split it into definitions.",
+        )
+    at = 0
+    while at < len(source):
+        character, end = source[at], at + 1
+        if found := _NUMBER.match(source, at) or _OPERATOR.match(source, at):
+            yield _Token("number" if found.re is _NUMBER else "operator", found.group(), at + 1)
+            end = found.end()
+        elif character.isidentifier():
+            while end < len(source) and f"_{source[end]}".isidentifier():
+                end += 1
+            word = source[at:end]
+            yield _Token("operator" if word in ("and", "or", "not") else "name", word, at + 1)
+        elif not character.isspace():
+            remedy = _REMEDIES.get(character, "Use numbers, names, operators and functions only.")
+            raise JobError(field, f"unexpected {character!r} at column {at + 1}. {remedy}")
+        at = end
+    yield _Token("end", "", at + 1)
+
+
+class _Parser:
+    """Precedence climbing."""
+
+    def __init__(self, source: str, field: str, names: Mapping[str, Expr]) -> None:
+        self._field, self._names = field, names
+        self._ahead = list(_tokens(source, field))[::-1]
+        self._depth = 0
+
+    def whole(self) -> Expr:
+        expression = self._expression(_OR)
+        if (token := self._ahead.pop()).kind != "end":
+            raise self._unexpected(token)
+        return expression
+
+    def _expression(self, weakest: int) -> Expr:
+        left = self._operand()
+        compared: Expr | None = None
+        while (infix := _INFIX.get(self._ahead[-1].text)) and infix[0] >= weakest:
+            strength, op = infix
+            token = self._ahead.pop()
+            if strength == _POWER:
+                right = self._nested(token, _SIGN)
+            else:
+                right = self._expression(strength + 1)
+            if strength == _COMPARE and compared is not None:
+                left = apply("logical_and", left, apply(op, compared, right))
+            else:
+                left = apply(op, left, right)
+            compared = right if strength == _COMPARE else None
+        return left
+
+    def _nested(self, opening: _Token, weakest: int) -> Expr:
+        self._depth += 1
+        if self._depth > limits.EXPRESSION_DEPTH:
+            raise self._error(
+                f"nesting passes the limit of {limits.EXPRESSION_DEPTH} levels",
+                opening,
+                "Move inner parts to definitions.",
+            )
+        inner = self._expression(weakest)
+        self._depth -= 1
+        return inner
+
+    def _operand(self) -> Expr:
+        match token := self._ahead.pop():
+            case _Token("number", text):
+                if math.isinf(value := float(text)):
+                    raise self._error(f"{quote(text)} is beyond float64", token, "Rescale it.")
+                return number(value)
+            case _Token("name"):
+                return self._call(token) if self._ahead[-1].text == "(" else self._name(token)
+            case _Token(text="-"):
+                return -self._nested(token, _SIGN)
+            case _Token(text="+"):
+                return self._nested(token, _SIGN)
+            case _Token(text="not"):
+                return apply("logical_not", self._nested(token, _NOT))
+            case _Token(text="("):
+                inner = self._nested(token, _OR)
+                self._close(token)
+                return inner
+        found = "the expression ends" if token.kind == "end" else f"unexpected {token.text!r}"
+        raise self._error(found, token, "A number, a name or ( belongs there.")
+
+    def _name(self, token: _Token) -> Expr:
+        name = token.text
+        if known := self._names.get(name) or _BUILT_IN.get(name):
+            return known
+        remedy = suggest(name, [*self._names, *_BUILT_IN])
+        if name in FUNCTIONS:
+            remedy = f"To call the function, write {name}(...)."
+        elif not remedy.startswith("Did"):
+            remedy = f"Declare it in model.parameters. Or: {remedy[0].lower()}{remedy[1:]}"
+        raise self._error(f"unknown name {quote(name)}", token, remedy)
+
+    def _call(self, token: _Token) -> Expr:
+        name = token.text
+        if (function := FUNCTIONS.get(name)) is None:
+            remedy = suggest(name, FUNCTIONS)
+            if name in self._names:
+                remedy = f"To multiply, write {name}*(...); for its value, just {name}."
+            raise self._error(f"unknown function {quote(name)}", token, remedy)
+        opening = self._ahead.pop()
+        args = [self._nested(opening, _OR)]
+        while self._ahead[-1].text == ",":
+            args.append(self._nested(self._ahead.pop(), _OR))
+        self._close(opening)
+        if len(args) < function.arity or (len(args) > function.arity and not function.takes_more):
+            wanted = f"{function.arity}{' or more' if function.takes_more else ''}"
+            raise self._error(f"{name} has {len(args)} argument(s)", token, f"Give it {wanted}.")
+        return function.build(*args)
+
+    def _close(self, opening: _Token) -> None:
+        token = self._ahead.pop()
+        if token.kind == "end":
+            raise self._error("there is no ) for the (", opening, "Close it.")
+        if token.text != ")":
+            raise self._unexpected(token)
+
+    def _unexpected(self, token: _Token) -> JobError:
+        remedy = {
+            ")": "It closes nothing: remove it.",
+            ",": "Commas only separate arguments: write decimals with a point.",
+            "if": "Write where(condition, a, b).",
+        }.get(token.text, "An operator such as * belongs before it.")
+        return self._error(f"unexpected {quote(token.text)}", token, remedy)
+
+    def _error(self, cause: str, token: _Token, remedy: str) -> JobError:
+        return JobError(self._field, f"{cause} at column {token.column}. {remedy}")
