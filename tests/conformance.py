@@ -4,6 +4,9 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
+
+from sensemble_solvers.engines import ENGINES
 
 
 def load_cases(folder):
@@ -48,3 +51,14 @@ def as_vjp(case):
     expect["gradient"] = np.einsum("mto,mtow->mw", cotangent, np.nan_to_num(jacobian)).tolist()
     job = with_settings(case["job"], kind="vjp", cotangent=cotangent.tolist())
     return case | {"job": job, "expect": expect}
+
+
+def engine_params():
+    return [pytest.param(name) for name in ENGINES]
+
+
+MODES = [
+    pytest.param(*param.values, mode, marks=param.marks)
+    for param in engine_params()
+    for mode in ENGINES[param.values[0]].modes
+]

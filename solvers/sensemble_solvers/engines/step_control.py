@@ -8,6 +8,9 @@ from typing import Any, Protocol
 
 from ..status import Status
 
+_SAFETY = 0.8
+_MEMORY = 0.2
+"""How much the last step's error counts, which damps oscillation of the step."""
 _MOST_GROWTH = 10.0
 _MOST_SHRINKAGE = 0.2
 _STRETCH = 1.05
@@ -35,8 +38,6 @@ class StepControl:
     """The error estimate goes as the step to this power."""
     epsilon: float
     tiny: float
-    memory: float = 0.2
-    safety: float = 0.9
     first_error = _LEAST_REMEMBERED_ERROR
 
     def probe_step(self, span: Any, size: Any, slope: Any) -> Any:
@@ -60,8 +61,8 @@ class StepControl:
         """`error` is infinite for a step that was not finite."""
         ops = self.ops
         exponent = 0.5 / self.order
-        damping = self.safety * ops.power(last_error, self.memory * exponent)
-        factor = damping * ops.power(error, (0.75 * self.memory - 1) * exponent)
+        damping = _SAFETY * ops.power(last_error, _MEMORY * exponent)
+        factor = damping * ops.power(error, (0.75 * _MEMORY - 1) * exponent)
         factor = ops.maximum(factor, _MOST_SHRINKAGE)
         return step * ops.minimum(factor, ops.where(may_grow, _MOST_GROWTH, 1.0))
 

@@ -38,7 +38,7 @@ class _Integrator:
         self.norm = Norm(system, self.arguments)
         self.recorder = Recorder(system, self.arguments)
         self.control = StepControl(_LaneArithmetic(code), tableau.order, code.epsilon, code.tiny)
-        self.y, self.slope, self.point = system.stored(), system.stored(), system.stored()
+        self.y, self.slope, self.point = system.array(), system.array(), system.array()
         self.t, self.end, self.step = (code.cell(code.real) for _ in range(3))
         self.status, self.steps = code.cell(code.whole), code.cell(code.whole)
 
@@ -105,7 +105,7 @@ class _Integrator:
         signed = probe * system.direction.value
         for i in system.components():
             self.point[i] = slope[i].times_plus(signed, y[i])
-        ahead = system.rates(t + probe, self.point, into=system.stored())
+        ahead = system.rates(t + probe, self.point)
         curvature = norm_of(lambda i: ahead[i] - slope[i], 1 / probe)
         step: Lanes = self.control.first_step(t, span, speed, curvature)
         return step

@@ -23,7 +23,10 @@ from .methods import METHODS
 
 _REPORT_SECONDS = 0.1
 _MOST_GROUPS_IN_A_SHARE = 64
-_MOST_COMPONENTS_FOR_TWO_VECTORS = 4
+_MOST_COMPONENTS_FOR_TWO_VECTORS = 16
+_QUICK_WORK = 50_000_000
+"""Steps times the bytes of code and workspace that a step runs through: about a millisecond."""
+_FEWEST_QUICK_STEPS = 100
 _kernels: Memo["FusedKernel"] = Memo(capacity=64)
 
 
@@ -57,6 +60,7 @@ class FusedKernel:
             stored = code.workspace_bytes.to_bytes(8) + compile_object(str(code), host())
             disk_cache.write(key, stored)
         self._workspace_bytes = int.from_bytes(stored[:8])
+        self._quick_steps = _QUICK_WORK // (len(stored) + self._workspace_bytes)
         self._library = Library(stored[8:])
         self._entry = self._library.function(ENTRY)
 
@@ -68,17 +72,28 @@ class FusedKernel:
         for name, shape in self._problem.result_shapes(batch.clock.saves.shape[1]).items():
             results[name] = np.empty((size, *shape), self._dtype)
         groups = -(-size // self._lanes)
-        threads = min(usable_cores(), groups)
-        share = min(max(groups // (64 * threads), 1), _MOST_GROUPS_IN_A_SHARE) * self._lanes
-        self._run(Table(batch, results, share), threads, report)
+        if not self._finishes_at_once(batch, results, groups):
+            threads = min(usable_cores(), groups)
+            share = min(max(groups // (64 * threads), 1), _MOST_GROUPS_IN_A_SHARE) * self._lanes
+            self._run_on_threads(Table(batch, results, share, batch.max_steps), threads, report)
         return results
 
-    def _run(self, table: Table, threads: int, report: Callable[[int], None]) -> None:
+    def _finishes_at_once(self, batch: Batch, results: dict[str, Any], groups: int) -> bool:
+        """Try a small job in this thread, with few enough steps that Ctrl-C never waits long."""
+        steps = self._quick_steps // groups
+        if steps < max(_FEWEST_QUICK_STEPS, batch.clock.saves.shape[1]):
+            return False
+        self._work(
+            Table(batch, results, batch.size, min(steps, batch.max_steps)), self._workspace()
+        )
+        return bool(steps >= batch.max_steps or results["steps"].max() < steps)
+
+    def _run_on_threads(self, table: Table, threads: int, report: Callable[[int], None]) -> None:
         """The calling thread only waits, which leaves it free to report and to take Ctrl-C."""
-        workspaces = [
-            np.empty(self._workspace_bytes + WORKSPACE_ALIGNMENT, np.uint8) for _ in range(threads)
+        workers = [
+            threading.Thread(target=self._work, args=(table, self._workspace()))
+            for _ in range(threads)
         ]
-        workers = [threading.Thread(target=self._work, args=(table, w)) for w in workspaces]
         try:
             for worker in workers:
                 worker.start()
@@ -89,6 +104,9 @@ class FusedKernel:
                     worker.join(_REPORT_SECONDS)
         finally:
             table.stop()
+
+    def _workspace(self) -> np.ndarray:
+        return np.empty(self._workspace_bytes + WORKSPACE_ALIGNMENT, np.uint8)
 
     def _work(self, table: Table, workspace: np.ndarray) -> None:
         """Holds the kernel, the table and the workspace for as long as the native code runs."""

@@ -35,13 +35,15 @@ def array_positions(problem: Problem) -> dict[str, int]:
 class Table:
     """Keeps alive the arrays that its words point to."""
 
-    def __init__(self, batch: Batch, results: dict[str, NDArray[Any]], share: int) -> None:
+    def __init__(
+        self, batch: Batch, results: dict[str, NDArray[Any]], share: int, max_steps: int
+    ) -> None:
         clock = batch.clock
         settings = np.array([clock.direction, clock.start, batch.rtol], batch.defaults.dtype)
         self._arrays = [settings[None], batch.atol[None], clock.ends, clock.saves, clock.slots]
         self._arrays += results.values()
         self._batch = batch
-        words = [batch.size, share, clock.saves.shape[1], batch.max_steps]
+        words = [batch.size, share, clock.saves.shape[1], max_steps]
         words += [0] * (_HEAD_WORDS - len(words))
         for array in self._arrays:
             words += _describe(array)

@@ -18,7 +18,7 @@ class Norm:
         self._system, self._arguments = system, arguments
         code = system.code
         self._rtol = code.cell(code.real)
-        self._atol = system.stored()
+        self._atol = system.array()
 
     def start(self) -> None:
         """A derivative by a large input is small, so its absolute tolerance shrinks with it."""

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from .llvm.code import Array
 from .llvm.values import Index, Lanes
 from .methods.tableau import Row, Tableau
 from .norms import Norm
-from .system import State, System
+from .system import System
 
 
-def combine(row: Row, k: Sequence[State], i: Index) -> Lanes:
+def combine(row: Row, k: Sequence[Array], i: Index) -> Lanes:
     (stage, weight), *others = row.items()
     total = k[stage][i] * weight
     for stage, weight in others:
@@ -21,7 +22,7 @@ class Step:
     """A trial step from `y` at clock `t`, where the slope is `first`, to the clock `t_new`."""
 
     def __init__(
-        self, system: System, tableau: Tableau, t: Lanes, t_new: Lanes, y: State, first: State
+        self, system: System, tableau: Tableau, t: Lanes, t_new: Lanes, y: Array, first: Array
     ) -> None:
         self._system, self._tableau = system, tableau
         self._t, self._t_new, self._y = t, t_new, y
@@ -31,9 +32,9 @@ class Step:
         self.y_new = self._add_stages(tableau.stages)
         self.slope_new = self._k[-1]
 
-    def _add_stages(self, stages: Sequence[tuple[float, Row]]) -> State:
+    def _add_stages(self, stages: Sequence[tuple[float, Row]]) -> Array:
         """Returns the state at which the last of them was taken."""
-        system, point = self._system, self._system.temporary()
+        system, point = self._system, self._system.array()
         for c, row in stages:
             for i in system.components():
                 point[i] = combine(row, self._k, i).times_plus(self._h, self._y[i])
@@ -60,7 +61,7 @@ class Step:
     def dense_output(self) -> "DenseOutput":
         system, y, h = self._system, self._y, self._h
         self._add_stages(self._tableau.dense_stages)
-        terms = [system.temporary() for _ in range(3 + len(self._tableau.dense))]
+        terms = [system.array() for _ in range(3 + len(self._tableau.dense))]
         check = system.code.variable(system.code.number(0))
         for i in system.components():
             terms[0][i] = change = self.y_new[i] - y[i]
@@ -82,12 +83,12 @@ class DenseOutput:
     """y + θ(a + (1 - θ)(b + θ(c + (1 - θ)(...)))), where θ runs from 0 to 1 over the step."""
 
     def __init__(
-        self, system: System, t: Lanes, length: Lanes, y: State, terms: list[State], finite: Lanes
+        self, system: System, t: Lanes, length: Lanes, y: Array, terms: list[Array], finite: Lanes
     ) -> None:
         self._system, self._t, self._length, self._parts = system, t, length, [y, *terms]
         self.finite = finite
 
-    def evaluate(self, t: Lanes, into: State) -> None:
+    def evaluate(self, t: Lanes, into: Array) -> None:
         theta = (t - self._t) / self._length
         factors = theta, 1 - theta
         for i in self._system.components():

@@ -1,0 +1,1 @@
+"""Speed, as a ratio to peers in one run at equal achieved error. See `docs/performance.md`."""

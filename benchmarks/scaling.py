@@ -1,0 +1,69 @@
+"""Our own costs: the first compile, a small call, a second core, and large ensembles."""
+
+import multiprocessing
+import os
+import resource
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import sensemble
+
+from .models import GOODWIN, LORENZ
+
+
+def lorenz_jacobian(size):
+    return LORENZ.job(LORENZ.members(size), "jacobian", rtol=1e-7, atol=1e-7)
+
+
+def seconds_for(job):
+    began = time.perf_counter()
+    sensemble.run(job)
+    return time.perf_counter() - began
+
+
+def in_new_process(function, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def first_call(model, cache):
+    os.environ["SENSEMBLE_CACHE_DIR"] = cache
+    return seconds_for(model.job(model.members(2), "jacobian"))
+
+
+def peak_and_arrays(size):
+    job = lorenz_jacobian(size)
+    arrays = job["ensemble"]["tensor"].nbytes + sum(a.nbytes for a in sensemble.run(job).values())
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, arrays
+
+
+def seconds_on(threads, job):
+    os.environ["SENSEMBLE_THREADS"] = str(threads)
+    try:
+        return seconds_for(job)
+    finally:
+        del os.environ["SENSEMBLE_THREADS"]
+
+
+def main():
+    print("| measure | result |\n|---|---|")
+    peak, arrays = in_new_process(peak_and_arrays, 10**6)
+    print(
+        f"| peak memory, 10⁶ members | {peak / 1e6:.0f} MB, for {arrays / 1e6:.0f} MB of arrays |"
+    )
+    for model in (LORENZ, GOODWIN):
+        with tempfile.TemporaryDirectory() as cache:
+            cold, cached = (in_new_process(first_call, model, cache) for _ in range(2))
+        print(f"| first {model.name} Jacobian | {cold:.2f} s; {cached:.2f} s from the disk cache |")
+
+    small = LORENZ.job(LORENZ.members(2), "jacobian") | {"time": {"end": 10, "save": {"every": 1}}}
+    warm = statistics.median(seconds_for(small) for _ in range(1000))
+    print(f"| warm call, 2 members to t = 10 | {warm * 1e3:.2f} ms |")
+
+    medium, large = lorenz_jacobian(10**5), lorenz_jacobian(10**6)
+    rounds = [(seconds_on(1, medium), seconds_on(1, large), seconds_on(2, large)) for _ in range(5)]
+    tenth, one, two = map(statistics.median, zip(*rounds, strict=True))
+    print(f"| 10⁵ to 10⁶ members, one core | {tenth:.3f} s to {one:.2f} s: {one / tenth:.1f}x |")
+    print(f"| 10⁶ members, second core | {two:.2f} s: {one / two:.2f}x |")

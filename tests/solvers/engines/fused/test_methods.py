@@ -1,0 +1,75 @@
+"""Each method's order, measured on single steps of the compiled code."""
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import sensemble
+from sensemble_solvers.engines.fused.llvm.code import Array, Code
+from sensemble_solvers.engines.fused.llvm.jit import Library, compile_object, host
+from sensemble_solvers.engines.fused.methods import METHODS
+from sensemble_solvers.engines.fused.runge_kutta import Step
+from sensemble_solvers.engines.fused.system import System
+from sensemble_solvers.lowering import lower
+from tests.jobs import LORENZ, one_state
+
+DENSE_ORDERS = {"tsit5": 4, "dop853": 7}
+STARTS = np.linspace(0, 5, 8)
+
+
+def exact(t):
+    return 1 / (2 - np.sin(t))
+
+
+def step_errors(tableau, lengths, theta):
+    """For y' = cos(t) y^2, the worst error over `STARTS` at the step's end and at `theta`."""
+    job = sensemble.Job(model=one_state("cos(t)*y^2"), time={"end": 1})
+    code = Code("float64", len(STARTS))
+    system = System(code, lower(job).problem)
+
+    def body():
+        table, y, between = Array(code.arguments, 0, code.real), system.array(), system.array()
+        t, length, y[0] = table[0], table[1], table[2]
+        system.direction.value = code.number(1)
+        step = Step(system, tableau, t, t + length, y, system.rates(t, y))
+        table[0] = step.y_new[0]
+        step.dense_output().evaluate(t + theta * length, into=between)
+        table[1] = between[0]
+
+    code.entry("step", body)
+    library = Library(compile_object(str(code), host()))
+    workspace = np.empty(code.workspace_bytes + 64, np.uint8)
+    for length in lengths:
+        table = np.array([STARTS, np.full_like(STARTS, length), exact(STARTS)])
+        library.function("step")(table.ctypes.data, -(-workspace.ctypes.data // 64) * 64)
+        yield np.abs(table[:2] - exact(STARTS + [[length], [theta * length]])).max(axis=1)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_order_of_steps_and_of_dense_output(name):
+    tableau = METHODS[name]
+    lengths = {5: 0.01, 8: 0.1}[tableau.order] * 1.2 ** np.arange(4)
+    errors = list(step_errors(tableau, lengths, theta=0.37))
+    orders = np.polyfit(np.log(lengths), np.log(errors), 1)[0] - 1
+    assert orders == pytest.approx([tableau.order, DENSE_ORDERS[name]], abs=0.5)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_tableau_is_consistent(name):
+    tableau = METHODS[name]
+    for node, row in tableau.stages + tableau.dense_stages:
+        assert sum(row.values()) == pytest.approx(node, abs=1e-13)
+    for row in (tableau.error, tableau.coarse_error or {}, *tableau.dense):
+        assert sum(row.values()) == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(("method", "scipy_method"), [("tsit5", "RK45"), ("dop853", "DOP853")])
+def test_steps_are_about_as_few_as_scipys(method, scipy_method):
+    def rates(_, u):
+        return [10 * (u[1] - u[0]), u[0] * (28 - u[2]) - u[1], u[0] * u[1] - 8 / 3 * u[2]]
+
+    peer = solve_ivp(rates, (0, 10), [1, 0, 0], scipy_method, rtol=1e-8, atol=1e-8)
+    tried = peer.nfev / len(METHODS[method].stages)
+    solver = {"method": method, "rtol": 1e-8, "atol": 1e-8}
+    steps = sensemble.run({"model": LORENZ, "time": {"end": 10}, "solver": solver})["steps"][0]
+    assert steps <= 1.25 * tried
