@@ -51,7 +51,7 @@ def best_entry(name, configurations, members, wanted):
     for label, prepare in configurations:
         # Only the method decides the error, so other chunk sizes start where it left off.
         method = label.rstrip("0123456789")
-        for tolerance in TOLERANCES[TOLERANCES <= loosest.get(method, 1)]:
+        for tolerance in TOLERANCES[loosest.get(method, 1) >= TOLERANCES]:
             solve = prepare(tolerance)
             if error(solve(members[CHECKED]), wanted) <= TARGET_ERROR:
                 achieved = error(solve(members)[CHECKED], wanted)

@@ -1,10 +1,56 @@
 """Solve one ODE model for many parameter sets, with exact derivatives."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from sensemble_solvers import __version__
-from sensemble_solvers.errors import JobError, JobTimeoutError, SensembleError
+from sensemble_solvers.errors import JobError, JobFailedError, JobTimeoutError, SensembleError
 from sensemble_solvers.result import Result
 from sensemble_solvers.spec import Job
 
+from ._errors import (
+    AuthenticationError,
+    ConflictError,
+    JobCancelledError,
+    LimitError,
+    NotFoundError,
+    ServerError,
+    UnreachableError,
+)
 from ._run import run
 
-__all__ = ["Job", "JobError", "JobTimeoutError", "Result", "SensembleError", "__version__", "run"]
+if TYPE_CHECKING:
+    from ._remote.awaitable import AsyncClient
+    from ._remote.blocking import Client
+
+__all__ = [
+    "AsyncClient",
+    "AuthenticationError",
+    "Client",
+    "ConflictError",
+    "Job",
+    "JobCancelledError",
+    "JobError",
+    "JobFailedError",
+    "JobTimeoutError",
+    "LimitError",
+    "NotFoundError",
+    "Result",
+    "SensembleError",
+    "ServerError",
+    "UnreachableError",
+    "__version__",
+    "run",
+]
+
+_LOADED_ON_USE = {"Client": "._remote.blocking", "AsyncClient": "._remote.awaitable"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LOADED_ON_USE[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

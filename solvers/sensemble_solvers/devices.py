@@ -26,6 +26,13 @@ def is_host(device: str) -> bool:
     return device in (HOST, "cpu:0")
 
 
+def canonical(device: str) -> str:
+    """One spelling for each device: `gpu` and `cuda:0` are `gpu:0`."""
+    platform, _, index = device.partition(":")
+    name = f"{'gpu' if platform == 'cuda' else platform}:{int(index or 0)}"
+    return device if device == "auto" else HOST if is_host(name) else name
+
+
 def library_of(array: Any) -> str | None:
     """`jax` or `torch` for an array of theirs. Neither is imported to find out."""
     for library, class_name in (("jax", "Array"), ("torch", "Tensor")):
@@ -96,8 +103,9 @@ def jax_device(name: str) -> Any:
 def jax_device_name(device: Any) -> str:
     import jax
 
-    name = f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
-    return HOST if is_host(name) else name
+    return canonical(
+        f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
+    )
 
 
 def jax_device_names() -> list[str]:

@@ -23,7 +23,18 @@ class JobError(SensembleError):
         return f"{self.field}: {self.reason}" if self.field else self.reason
 
 
-class JobTimeoutError(SensembleError):
+class JobFailedError(SensembleError):
+    """A job was accepted but gave no result. `code` names the cause, as a server's jobs do."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class JobTimeoutError(JobFailedError):
     """A job ran for longer than its `solver.timeout`."""
 
 

@@ -27,8 +27,8 @@ def execute(job: Job, listener: Callable[[Progress], object] | None = None) -> R
     result = solve_span(task, route, slice(0, size), Monitor(size, listener, job.solver.timeout))
     status = devices.to_host(result["status"], route.device, result.transfers)
     result.warnings = warnings_for(task, status)
-    for name, array in result.arrays.items():
-        result.arrays[name] = devices.as_library(array, task.members.library)
+    if library := task.members.library:
+        result.arrays = {name: devices.as_library(a, library) for name, a in result.items()}
     result.timings.total = time.perf_counter() - began
     return result
 

@@ -9,7 +9,7 @@ from .errors import JobTimeoutError
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` members are finished. `phase` is `compiling` or `solving`."""
+    """`done` of `total` members are finished. `phase` is `queued`, `compiling` or `solving`."""
 
     phase: str
     done: int
@@ -31,9 +31,13 @@ class Monitor:
     def report(self, phase: str, done: int) -> None:
         if self._listener:
             self._listener(Progress(phase, done, self._total))
-        late = self._timeout is not None and time.monotonic() - self._began > self._timeout
-        if late and done < self._total:
-            raise JobTimeoutError(
-                f"solver.timeout: after {self._timeout:g} s the job was still {phase}, with"
-                f" {done:,} of {self._total:,} members done. Raise the timeout, or split the job."
-            )
+        if self._timeout and done < self._total and time.monotonic() - self._began > self._timeout:
+            raise timeout_error(self._timeout, Progress(phase, done, self._total))
+
+
+def timeout_error(seconds: float, reached: Progress) -> JobTimeoutError:
+    return JobTimeoutError(
+        f"solver.timeout: after {seconds:g} s the job was still {reached.phase}, with"
+        f" {reached.done:,} of {reached.total:,} members done. Raise it, or split the job.",
+        "timeout",
+    )

@@ -1,11 +1,12 @@
 """What a job returns."""
 
+import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import __version__
-from .devices import Transfers
+from .devices import Transfers, as_numpy
 from .errors import quote, suggest
 from .records import Record
 
@@ -54,13 +55,15 @@ class Timings(Record):
 class Result(Mapping[str, Any]):
     """A job's arrays by name, as in `result["y"]`, and the facts of the run."""
 
-    arrays: dict[str, Any]
+    arrays: Mapping[str, Any]
     route: Route
     labels: Labels
     timings: Timings
     transfers: Transfers
     warnings: list[str] = field(default_factory=list)
     version: str = __version__
+    tensors: dict[str, str] = field(default_factory=dict)
+    """From a server, the id of each array that the job asked it to `keep`."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -80,9 +83,64 @@ class Result(Mapping[str, Any]):
         return len(self.arrays)
 
     def __repr__(self) -> str:
-        shapes = ", ".join(f"{name}{list(array.shape)}" for name, array in self.arrays.items())
+        # A kept array is fetched when it is first read, which showing the result must not do.
+        shapes = ", ".join(
+            f"{name} (kept)" if name in self.tensors else f"{name}{list(self[name].shape)}"
+            for name in self
+        )
         head = f"<Result from {self.route.engine} on {self.route.device}: {shapes}>"
         return "\n".join([head, *self.warnings])
+
+    def to_xarray(self) -> Any:
+        """An `xarray.Dataset` with labelled axes."""
+        xarray = _optional("xarray")
+        arrays = {name: as_numpy(array) for name, array in self.items()}
+        variables = {name: (axes_of(name, array.ndim), array) for name, array in arrays.items()}
+        axes = {axis for names, _ in variables.values() for axis in names}
+        coordinates = {axis: self.labels[axis] for axis in self.labels if axis in axes}
+        if "t" in variables:
+            coordinates["time" if arrays["t"].ndim == 1 else "t"] = variables.pop("t")
+        facts = {name: value for name, value in self.route.items() if value is not None}
+        return xarray.Dataset(variables, coordinates, facts | {"version": self.version})
+
+    def to_pandas(self) -> Any:
+        """A tidy `pandas.DataFrame`, with a row for each member, time and output."""
+        from .formats.result_tables import tables
+        from .formats.results import Source
+
+        pandas = _optional("pandas")
+        return pandas.concat([t.to_pandas() for t in tables(Source.of(self))], ignore_index=True)
+
+
+def facts_of(result: Result) -> dict[str, Any]:
+    """Everything but the arrays, for JSON. Members are numbered, so their labels are left out."""
+    return {
+        "version": result.version,
+        "route": dict(result.route),
+        "labels": {axis: names for axis, names in result.labels.items() if axis != "member"},
+        "timings": dict(result.timings),
+        "transfers": dict(result.transfers),
+        "warnings": result.warnings,
+    }
+
+
+def from_facts(arrays: Mapping[str, Any], facts: Mapping[str, Any], members: range) -> Result:
+    return Result(
+        arrays,
+        Route.from_json(facts["route"]),
+        Labels.from_json({"member": members, **facts["labels"]}),
+        Timings.from_json(facts["timings"]),
+        Transfers.from_json(facts["transfers"]),
+        list(facts["warnings"]),
+        facts["version"],
+    )
+
+
+def _optional(library: str) -> Any:
+    try:
+        return importlib.import_module(library)
+    except ImportError as error:
+        raise ImportError(f"This needs {library}. Install it: pip install {library}") from error
 
 
 def axes_of(name: str, ndim: int) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ def solve_span(task: Task, route: Route, span: slice, monitor: Monitor) -> Resul
     """The result for the members in `span`, without warnings."""
     began = time.perf_counter()
     monitor.report("compiling", span.start)
-    kernel = ENGINES[route.engine].compile(task, route, span.stop - span.start)
+    kernel = ENGINES[route.engine].compile(task, route)
     compiled = time.perf_counter()
     monitor.report("solving", span.start)
     batch = task.batch(span)
@@ -32,10 +32,9 @@ def solve_span(task: Task, route: Route, span: slice, monitor: Monitor) -> Resul
     save = task.schedule.save
     arrays = {"t": np.array(save[span] if save.ndim == 2 else save, np.float64), **found}
     arrays["method"] = np.zeros(batch.size, np.int8)
-    if task.job.analysis.kind == "vjp":
-        del arrays["loss"]
     if task.members.generated:
         arrays["members"] = np.stack(list(batch.columns.values()), axis=1)
+    arrays = {name: arrays[name] for name in task.array_names}
     labels = Labels(
         member=range(span.start, span.stop),
         output=list(task.outline.outputs),

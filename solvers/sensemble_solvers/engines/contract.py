@@ -35,6 +35,8 @@ class Engine(ABC):
     name: ClassVar[str]
     methods: ClassVar[tuple[str, ...]]
     modes: ClassVar[tuple[str, ...]]
+    concurrency: ClassVar[int] = 4
+    """How many threads of one process should run its kernels at once."""
 
     def refusal(self, task: Task) -> JobError | None:
         """Why this engine cannot run the task, as far as shows without loading a compiler."""
@@ -54,12 +56,20 @@ class Engine(ABC):
     def describe(self) -> EngineInfo: ...
 
     @abstractmethod
+    def warm_up(self) -> None:
+        """Load the compiler, ahead of the first job."""
+
+    @abstractmethod
+    def build(self) -> str:
+        """The software and hardware behind the kernels. If it changes, their last digits may."""
+
+    @abstractmethod
     def route(self, task: Task) -> Route:
         """Settle whatever the job left on `auto`. The choice never depends on the members."""
 
     @abstractmethod
-    def compile(self, task: Task, route: Route, members: int) -> Kernel:
-        """A kernel for batches of about `members` members, from a cache where possible."""
+    def compile(self, task: Task, route: Route) -> Kernel:
+        """A kernel for any batch of the task, from a cache where possible."""
 
 
 def method_by_tolerance(task: Task, high_order: str, up_to: float) -> tuple[str, list[str]]:

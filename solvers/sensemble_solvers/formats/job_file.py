@@ -78,7 +78,13 @@ def parse_json(text: str | bytes, source: str) -> Any:
         return mapping
 
     try:
-        return json.loads(text, object_pairs_hook=unique)
+        # Calls to Python let a server's other threads run while a long text is parsed.
+        return json.loads(
+            text,
+            object_pairs_hook=unique,
+            parse_float=lambda number: float(number),
+            parse_int=lambda number: int(number),
+        )
     except RecursionError:
         raise _too_deep(source) from None
     except json.JSONDecodeError:

@@ -1,12 +1,15 @@
 """A job that has passed every check, ready for an engine. Making one allocates nothing large."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import JobError, suggest
 from ..problem import Batch, Problem
 from ..spec import Job
 from .arrays import TensorSource, require_shape, resolve
@@ -37,18 +40,37 @@ class Task:
     def problem(self) -> Problem:
         return self.equations.problem
 
+    @cached_property
+    def real_shapes(self) -> dict[str, tuple[int, ...]]:
+        """One member's share of each array of the result that has the job's precision."""
+        shapes = self.problem.result_shapes(self.schedule.count)
+        if self.job.analysis.kind == "vjp":
+            del shapes["loss"]
+        return (
+            shapes | {"members": (len(self.members.names),)} if self.members.generated else shapes
+        )
+
+    @property
+    def array_names(self) -> list[str]:
+        return ["t", *self.real_shapes, "status", "steps", "method"]
+
+    def real_bytes(self, names: Iterable[str]) -> int:
+        """One member's share of these arrays."""
+        numbers = sum(math.prod(self.real_shapes[name]) for name in names)
+        return numbers * np.dtype(self.dtype).itemsize
+
     @property
     def member_bytes(self) -> int:
-        """One member's share of the result."""
-        shapes = self.problem.result_shapes(self.schedule.count).values()
-        numbers = sum(map(math.prod, shapes))
-        numbers += len(self.members.names) if self.members.generated else 0
         times = 8 * self.schedule.count if self.schedule.save.ndim == 2 else 0
-        return numbers * np.dtype(self.dtype).itemsize + times + _COUNTER_BYTES
+        return self.real_bytes(self.real_shapes) + times + _COUNTER_BYTES
 
     @property
     def result_bytes(self) -> int:
         return self.member_bytes * self.members.size
+
+    def on_device(self, device: str) -> "Task":
+        solver = self.job.solver.model_copy(update={"device": device})
+        return replace(self, job=self.job.model_copy(update={"solver": solver}))
 
     def batch(self, span: slice) -> Batch:
         """The numbers of the members in `span`. Arrays of the right type are not copied."""
@@ -82,7 +104,12 @@ def lower(job: Job, tensors: TensorSource | None = None) -> Task:
     atol = atol + [min(atol)] * (len(equations.problem.rates) - len(atol))
     data = _data(job, members.size, schedule.count, len(found.outputs), tensors)
     defaults = _defaults(job, equations)
-    return Task(job, found, equations, members, schedule, defaults, data, dtype, rtol, atol)
+    task = Task(job, found, equations, members, schedule, defaults, data, dtype, rtol, atol)
+    for name in job.keep or ():
+        if name not in task.real_shapes:
+            remedy = suggest(name, task.real_shapes)
+            raise JobError("keep", f"the result has no array {name!r} that can be kept. {remedy}")
+    return task
 
 
 def _defaults(job: Job, equations: Equations) -> list[float]:

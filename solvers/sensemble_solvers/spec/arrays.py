@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic_core import PydanticCustomError
 
 from .. import devices
-from ..errors import quote
+from ..errors import JobError, quote
 from .base import Spec, chosen_by, refusal
 
 _MOST_AXES = 3
@@ -32,6 +33,14 @@ def as_numbers(value: Any) -> NDArray[Any]:
     if array.dtype.kind not in "fiu":
         raise refusal(f"expected real numbers, not {array.dtype}. Convert the array to float64.")
     return array
+
+
+def checked_array(value: Any, field: str) -> NDArray[Any]:
+    """`as_numbers`, outside a job."""
+    try:
+        return as_numbers(value)
+    except PydanticCustomError as error:
+        raise JobError(field, error.message()) from None
 
 
 def as_padded_rows(value: Any) -> NDArray[Any]:

@@ -46,6 +46,11 @@ class Job(Spec):
     )
     analysis: Analysis = Field(default=Analysis(), description="What to compute.")
     solver: Solver = Field(default=Solver(), description="Where and how accurately.")
+    keep: Names | None = Field(
+        None,
+        description="Arrays of the result that a server keeps as tensors, for later jobs.",
+        examples=[["gradient"]],
+    )
 
     @model_validator(mode="wrap")
     @classmethod

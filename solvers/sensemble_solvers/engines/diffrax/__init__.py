@@ -1,5 +1,7 @@
 """`diffrax`: Diffrax's solvers on any device that JAX has, with a checkpointed adjoint."""
 
+import functools
+import importlib
 from importlib.metadata import version
 
 from ... import devices
@@ -13,6 +15,11 @@ _MOST_SAVES_FOR_HIGH_ORDER = 20
 _MOST_FORWARD_DERIVATIVES = 8
 
 
+@functools.cache
+def _versions() -> str:
+    return f"Diffrax {version('diffrax')} on JAX {version('jax')}"
+
+
 class DiffraxEngine(Engine):
     name = "diffrax"
     methods = ("tsit5", "dopri8")
@@ -20,8 +27,13 @@ class DiffraxEngine(Engine):
 
     def describe(self) -> EngineInfo:
         found = devices.jax_device_names()
-        detail = f"Diffrax {version('diffrax')} on JAX {version('jax')}"
-        return EngineInfo(self.name, True, found, [*self.methods], [*self.modes], detail)
+        return EngineInfo(self.name, True, found, [*self.methods], [*self.modes], self.build())
+
+    def warm_up(self) -> None:
+        importlib.import_module(f"{__name__}.kernel")
+
+    def build(self) -> str:
+        return _versions()
 
     def route(self, task: Task) -> Route:
         method, reasons = method_by_tolerance(task, "dopri8", _HIGH_ORDER_UP_TO)
@@ -36,7 +48,7 @@ class DiffraxEngine(Engine):
         device = devices.jax_device_name(devices.jax_device(task.job.solver.device))
         return Route(self.name, method, mode, device, task.dtype, reasons)
 
-    def compile(self, task: Task, route: Route, members: int) -> Kernel:
+    def compile(self, task: Task, route: Route) -> Kernel:
         from .kernel import kernel_for
 
-        return kernel_for(task.problem, route, task.schedule.count, members)
+        return kernel_for(task.problem, route, task.schedule.count, task.members.size)

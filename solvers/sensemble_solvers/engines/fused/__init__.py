@@ -1,5 +1,7 @@
 """`fused`: the whole integration as machine code, with one member in each SIMD lane."""
 
+import importlib
+
 from ... import devices
 from ...errors import JobError
 from ...lowering import Task
@@ -34,12 +36,20 @@ class FusedEngine(Engine):
         )
         return EngineInfo(self.name, True, [devices.HOST], [*self.methods], [*self.modes], detail)
 
+    def warm_up(self) -> None:
+        importlib.import_module(f"{__name__}.kernel").host()
+
+    def build(self) -> str:
+        from .llvm.jit import host
+
+        return f"{host().compiler}, {host().name}"
+
     def route(self, task: Task) -> Route:
         method, reasons = method_by_tolerance(task, "dop853", _HIGH_ORDER_UP_TO[task.dtype])
         mode = "forward" if task.problem.wrt else None
         return Route(self.name, method, mode, devices.HOST, task.dtype, reasons)
 
-    def compile(self, task: Task, route: Route, members: int) -> Kernel:
+    def compile(self, task: Task, route: Route) -> Kernel:
         from .kernel import kernel_for
 
         return kernel_for(task.problem, route.method, route.dtype)

@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
+from ...formats.atomic import atomic_file
 from ...machine import cache_directory
 
 _MOST_BYTES = 256_000_000
@@ -32,13 +32,8 @@ def write(key: str, content: bytes) -> None:
     path = _path(key)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, name = tempfile.mkstemp(dir=path.parent)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(_digest(key, content) + content)
-            Path(name).replace(path)
-        finally:
-            Path(name).unlink(missing_ok=True)
+        with atomic_file(path) as file:
+            file.write(_digest(key, content) + content)
         _prune(path.parent)
 
 

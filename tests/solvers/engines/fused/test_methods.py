@@ -48,7 +48,7 @@ def step_errors(tableau, lengths, theta):
 @pytest.mark.parametrize("name", METHODS)
 def test_order_of_steps_and_of_dense_output(name):
     tableau = METHODS[name]
-    lengths = {5: 0.01, 8: 0.1}[tableau.order] * 1.2 ** np.arange(4)
+    lengths = {5: 0.04, 8: 0.1}[tableau.order] * 1.2 ** np.arange(4)
     errors = list(step_errors(tableau, lengths, theta=0.37))
     orders = np.polyfit(np.log(lengths), np.log(errors), 1)[0] - 1
     assert orders == pytest.approx([tableau.order, DENSE_ORDERS[name]], abs=0.5)

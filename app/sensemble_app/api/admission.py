@@ -1,0 +1,128 @@
+"""From a request's body to a committed job. Whatever can be refused is refused here."""
+
+import hashlib
+import json
+from typing import Any
+
+from numpy.typing import NDArray
+
+from sensemble_solvers import devices
+from sensemble_solvers.errors import JobError
+from sensemble_solvers.execution import require_room
+from sensemble_solvers.formats.job_file import parse_job_bytes, parse_json
+from sensemble_solvers.lowering import Task, lower
+from sensemble_solvers.routing import choose_engine
+from sensemble_solvers.spec import Job
+
+from ..faults import Fault
+from ..logs import log
+from ..store.jobs import JobRow, NewJob
+from .service import Service
+
+_MOST_YAML_BYTES = 4_000_000
+
+
+def admit(service: Service, owner: str, key: str | None, body: bytes, is_json: bool) -> JobRow:
+    settings, jobs = service.settings, service.store.jobs
+    digest = hashlib.sha256(body).hexdigest()
+    # Before the checks, since the tensors that the first request used may be gone by now.
+    if key and (earlier := jobs.replay(owner, key, digest)):
+        return earlier
+    document, spec = _parse(body, is_json)
+    _require_shallow(document, settings.max_nesting)
+    tensors = _OwnTensors(service, owner)
+    task = lower(Job.model_validate(document), tensors)
+    if task.members.size > settings.max_members:
+        raise JobError(
+            "ensemble",
+            f"it has {task.members.size:,} members and this server's limit is"
+            f" {settings.max_members:,}. Split the job.",
+        )
+    require_room(task, settings.max_result_bytes, "this server's limit")
+    task = task.on_device(_device(task, tensors.devices))
+    engine = choose_engine(task)[0].name
+    new = NewJob(
+        spec,
+        engine,
+        _settle(service, engine, task.job.solver.device),
+        task.members.size,
+        task.member_bytes,
+        task.result_bytes + task.real_bytes(task.job.keep or ()) * task.members.size,
+        task.job.solver.timeout,
+        list(tensors.devices),
+    )
+    row = jobs.add(owner, key, digest, new, settings.max_queued_jobs, settings.max_stored_bytes)
+    log("job accepted", job=row.id, owner=owner, members=row.members)
+    service.dispatcher.offer(row)
+    return row
+
+
+def _parse(body: bytes, is_json: bool) -> tuple[Any, bytes]:
+    """The job, and the JSON that is stored for it."""
+    try:
+        return parse_json(body, "job"), body
+    except json.JSONDecodeError as error:
+        if is_json or len(body) > _MOST_YAML_BYTES:
+            place = f"line {error.lineno}, column {error.colno}"
+            reason = f"it is not JSON: {error.msg} at {place}. Send YAML as application/yaml."
+            raise JobError("job", reason) from None
+    document = parse_job_bytes(body, "job")
+    return document, json.dumps(document).encode()
+
+
+def _require_shallow(document: Any, limit: int) -> None:
+    level = [document]
+    for _ in range(limit + 1):
+        if not (level := [value for value in level if isinstance(value, dict | list)]):
+            return
+        level = [
+            v for inner in level for v in (inner.values() if isinstance(inner, dict) else inner)
+        ]
+    raise JobError("job", f"it nests more than {limit} levels deep. Flatten it.")
+
+
+class _OwnTensors:
+    """Finds the owner's tensors, and notes the device of each."""
+
+    def __init__(self, service: Service, owner: str) -> None:
+        self._store, self._owner = service.store, owner
+        self.devices: dict[str, str] = {}
+
+    def __call__(self, tensor_id: str) -> NDArray[Any]:
+        self.devices[tensor_id] = self._store.tensors.get(self._owner, tensor_id).device
+        return self._store.files.read_tensor(tensor_id, verify=False)
+
+
+def _device(task: Task, tensors: dict[str, str]) -> str:
+    """A job follows its tensors that are on an accelerator."""
+    device, holder = devices.canonical(task.job.solver.device), "the job asks for"
+    for tensor_id, place in tensors.items():
+        if not devices.is_host(place):
+            if device not in ("auto", place):
+                raise JobError(
+                    "solver.device",
+                    f"{holder} {device}, but tensor {tensor_id} is on {place}. Keep a job's"
+                    " tensors on one device, and leave solver.device on auto.",
+                )
+            device, holder = place, f"tensor {tensor_id} is on"
+    return device
+
+
+def _settle(service: Service, engine: str, device: str) -> str:
+    if engine == "fused":  # Known without loading the engines, which takes seconds.
+        return devices.HOST
+    info = next(info for info in service.executor.engines() if info.name == engine)
+    if not info.available:
+        raise JobError("solver.engine", info.detail)
+    if device != "auto" and device not in info.devices:
+        reason = f"{engine} finds no {device} here. Choose from {', '.join(info.devices)}."
+        raise JobError("solver.device", reason)
+    return info.devices[0] if device == "auto" else device
+
+
+def require_device(service: Service, device: str) -> None:
+    if not devices.is_host(device):
+        known = {name: None for info in service.executor.engines() for name in info.devices}
+        if device not in known:
+            detail = f"device: there is no {device} here. Choose from {', '.join(known)}."
+            raise Fault("invalid_request", detail)

@@ -1,0 +1,48 @@
+"""Wakes the requests that wait on a job."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable
+
+from starlette.concurrency import run_in_threadpool
+
+from ..store.jobs import JobRow
+
+_RECHECK_SECONDS = 0.5
+"""Another process, such as `sensemble admin`, changes records without telling us."""
+
+
+class Changes:
+    def __init__(self) -> None:
+        self._waiting: dict[str, list[Callable[[], object]]] = {}
+
+    def announce(self, job_id: str) -> None:
+        """From any thread."""
+        for wake in list(self._waiting.get(job_id, ())):
+            wake()
+
+    async def follow(
+        self, job_id: str, read: Callable[[], JobRow], seconds: float
+    ) -> AsyncGenerator[JobRow, None]:
+        """The job's record now, and then whenever it may have changed, for `seconds`."""
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+        deadline = loop.time() + seconds
+
+        def wake() -> None:
+            loop.call_soon_threadsafe(changed.set)
+
+        waiting = self._waiting.setdefault(job_id, [])
+        waiting.append(wake)
+        try:
+            while True:
+                changed.clear()
+                yield await run_in_threadpool(read)
+                if (left := deadline - loop.time()) <= 0:
+                    return
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, _RECHECK_SECONDS)):
+                        await changed.wait()
+        finally:
+            waiting.remove(wake)
+            if not waiting:
+                del self._waiting[job_id]

@@ -1,0 +1,80 @@
+"""The route for results."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from starlette.responses import Response, StreamingResponse
+
+from sensemble_solvers.errors import quote, suggest
+from sensemble_solvers.formats.results import FORMATS, Source, is_shared
+
+from ..faults import Fault
+from ..store.jobs import JobRow
+from ..store.schema import UNFINISHED
+from ..store.store import Store
+from .openapi import BINARY
+from .problems import documented
+from .schemas import ResultDocument
+from .service import Owner, TheService
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+_FILES = {kind.media_type: BINARY for name, kind in FORMATS.items() if name != "json"}
+
+
+@router.get(
+    "/{job_id}/result",
+    responses={200: {"model": ResultDocument, "content": _FILES}}
+    | documented("not_found", "not_finished", "no_result", "expired", "lost"),
+)
+def get_result(
+    job_id: str,
+    service: TheService,
+    owner: Owner,
+    format: Literal["json", "npz", "parquet", "csv"] = "json",
+    arrays: Annotated[
+        str | None, Query(description="Names, separated by commas.", examples=["y,status"])
+    ] = None,
+    start: Annotated[int, Query(ge=0, description="The first member.")] = 0,
+    stop: Annotated[int | None, Query(ge=1, description="The member after the last.")] = None,
+) -> Response:
+    """The result, or some of its arrays for some of its members."""
+    row = service.store.jobs.get(owner, job_id)
+    source = _source(service.store, row, arrays, range(row.members)[start:stop])
+    headers = {"Content-Disposition": f'attachment; filename="{row.id}.{format}"'}
+    kind = FORMATS[format]
+    return respond_with(kind.write(source), kind.media_type, None if format == "json" else headers)
+
+
+def respond_with(
+    pieces: Iterator[Any], media_type: str, headers: dict[str, str] | None
+) -> Response:
+    """Stream the pieces. A lone one goes as a plain body, which spares a small result a thread."""
+    head = list(itertools.islice(pieces, 2))
+    if len(head) == 1:
+        return Response(head[0], 200, headers, media_type)
+    return StreamingResponse(itertools.chain(head, pieces), 200, headers, media_type)
+
+
+def _source(store: Store, row: JobRow, arrays: str | None, members: range) -> Source:
+    if row.state in UNFINISHED:
+        raise Fault("not_finished", f"The job is {row.state}. Wait for it to end.")
+    if row.error:
+        raise Fault("no_result", f"The job has no result. {row.error['message']}")
+    if not members:
+        raise Fault("invalid_request", f"start: it must be below stop and below {row.members:,}.")
+    stored = row.summary["layout"]
+    layout = {}
+    for name in map(str.strip, arrays.split(",")) if arrays else stored:
+        if name not in stored:
+            detail = f"arrays: the result has no {quote(name)}. {suggest(name, stored)}"
+            raise Fault("invalid_request", detail)
+        shape, dtype = stored[name]
+        layout[name] = tuple(shape if is_shared(name, shape) else [len(members), *shape[1:]]), dtype
+    blocks = partial(store.files.blocks, row.id, store.jobs.chunks(row.id), members)
+    # Damage must show before the first byte is sent, while it can still change the status.
+    for _ in blocks(list(layout)):
+        pass
+    return Source(row.summary["facts"], layout, members, partial(blocks, verify=False))

@@ -1,0 +1,110 @@
+"""The bodies of responses."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from ..store.jobs import JobRow
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Item = TypeVar("Item")
+_AN_ID = "5f0c1b6e9a3d4c7f8e2b1a0d9c8b7a6f"
+
+
+class Problem(BaseModel):
+    """RFC 9457 problem details."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str = Field(description="The cause, for programs.", examples=["invalid_job"])
+    detail: str = Field(description="The cause and the remedy, for people.")
+    field: str | None = Field(None, description="The part at fault.", examples=["solver.rtol"])
+
+
+class JobFailure(BaseModel):
+    code: str = Field(examples=["timeout", "worker_crashed", "cancelled"])
+    message: str
+
+
+class Route(BaseModel):
+    """What really ran, and why."""
+
+    engine: str
+    method: str
+    mode: str | None
+    device: str
+    dtype: str
+    reasons: list[str]
+
+
+class ArrayLayout(BaseModel):
+    shape: list[int]
+    dtype: str
+
+
+class JobStatus(BaseModel):
+    id: str = Field(examples=[_AN_ID])
+    state: State
+    phase: str | None = Field(description="queued, compiling or solving; null once it has ended.")
+    members: int
+    members_done: int
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    route: Route | None
+    error: JobFailure | None = Field(description="Members that fail do not fail their job.")
+    warnings: list[str]
+    arrays: dict[str, ArrayLayout] = Field(description="What the result holds.")
+    tensors: dict[str, str] = Field(description="The id of each array that the job kept.")
+
+    @classmethod
+    def of(cls, row: JobRow) -> Self:
+        summary = row.summary or {"facts": {"warnings": []}, "layout": {}, "tensors": {}}
+        arrays = {
+            name: {"shape": shape, "dtype": np.dtype(dtype).name}
+            for name, (shape, dtype) in summary["layout"].items()
+        }
+        own = {"warnings": summary["facts"]["warnings"], "tensors": summary["tensors"]}
+        return cls.model_validate(row._asdict() | own | {"arrays": arrays})
+
+
+class TensorInfo(BaseModel, from_attributes=True):
+    id: str = Field(examples=[_AN_ID])
+    shape: list[int]
+    dtype: str
+    device: str = Field(description="Jobs that use the tensor run there.", examples=["cpu"])
+    created_at: datetime
+
+
+class EngineInfo(BaseModel, from_attributes=True):
+    name: str
+    available: bool
+    devices: list[str]
+    methods: list[str]
+    modes: list[str]
+    detail: str = Field(description="Its versions, or why it is not available.")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="The cursor of the next page; null on the last.")
+
+
+class ResultDocument(BaseModel):
+    """A result as JSON. Numbers that are not finite are null."""
+
+    version: str
+    route: Route
+    labels: dict[str, list[str]]
+    timings: dict[str, float]
+    transfers: dict[str, int]
+    warnings: list[str]
+    arrays: dict[str, list[Any]]
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+    version: str

@@ -1,0 +1,52 @@
+"""The `sensemble` command. It exits with 2 for bad input, and with 1 for any other failure."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import sensemble
+
+from ..faults import UsageError
+from . import admin, engines, jobs, run, serve
+
+app = typer.Typer(
+    help="Solve one ODE model for many parameter sets, with exact derivatives.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(serve.serve)
+app.add_typer(engines.app, name="engines")
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(admin.app, name="admin")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"sensemble {sensemble.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    if hasattr(
+        sys.stdout, "reconfigure"
+    ):  # A name such as a Greek letter must not fail on an ASCII terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="sensemble")
+    except (sensemble.SensembleError, OSError, MemoryError) as error:
+        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, sensemble.JobError | UsageError) else 1)

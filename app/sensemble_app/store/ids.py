@@ -1,0 +1,27 @@
+"""Ids of jobs and tensors. They name files, so only the server makes them."""
+
+import hashlib
+import re
+import secrets
+
+from ..faults import Fault
+
+_ID = re.compile(r"[0-9a-f]{32}")
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+def kept_id(job_id: str, array: str) -> str:
+    """The same each time, so that a chunk that runs twice leaves one tensor."""
+    return hashlib.sha256(f"{job_id}/{array}".encode()).hexdigest()[:32]
+
+
+def is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text))
+
+
+def key_reused() -> Fault:
+    detail = "This Idempotency-Key was first sent with another body. Use a new key."
+    return Fault("idempotency_key_reused", detail)

@@ -1,0 +1,101 @@
+"""The tables as they stand after the last migration. Times are seconds since 1970."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    UniqueConstraint,
+)
+
+UNFINISHED = ("queued", "running")
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+_Document = JSON(none_as_null=True)
+
+owners = Table(
+    "owners",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("stored_bytes", BigInteger, nullable=False),
+)
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("serial", _Serial, primary_key=True),
+    Column("id", String, nullable=False),
+    Column("owner", String, nullable=False),
+    Column("idempotency_key", String),
+    Column("digest", String, nullable=False),
+    Column("state", String, nullable=False),
+    Column("phase", String),
+    Column("engine", String, nullable=False),
+    Column("device", String, nullable=False),
+    Column("members", BigInteger, nullable=False),
+    Column("members_done", BigInteger, nullable=False),
+    Column("member_bytes", BigInteger, nullable=False),
+    Column("stored_bytes", BigInteger, nullable=False),
+    Column("timeout", Double),
+    Column("run_seconds", Double, nullable=False),
+    Column("crashes", Integer, nullable=False),
+    Column("route", _Document),
+    Column("build", String),
+    Column("summary", _Document),
+    Column("error", _Document),
+    Column("lease_holder", String),
+    Column("lease_until", Double),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("expired_at", Double),
+    UniqueConstraint("id", name="jobs_id"),
+    UniqueConstraint("owner", "idempotency_key", name="jobs_idempotency"),
+    Index("jobs_by_owner", "owner", "serial"),
+    Index("jobs_by_state", "state", "owner", "serial"),
+)
+
+
+def _job_id() -> Column[str]:
+    return Column("job_id", String, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+
+
+job_specs = Table("job_specs", metadata, _job_id(), Column("body", LargeBinary, nullable=False))
+chunks = Table(
+    "chunks",
+    metadata,
+    _job_id(),
+    Column("start", BigInteger, primary_key=True),
+    Column("stop", BigInteger, nullable=False),
+)
+tensors = Table(
+    "tensors",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("owner", String, nullable=False),
+    Column("idempotency_key", String),
+    Column("digest", String),
+    Column("shape", _Document, nullable=False),
+    Column("dtype", String, nullable=False),
+    Column("device", String, nullable=False),
+    Column("stored_bytes", BigInteger, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("used_at", Double, nullable=False),
+    Column("idle_limit", Double),
+    Column("expired_at", Double),
+    UniqueConstraint("owner", "idempotency_key", name="tensors_idempotency"),
+)
+tensor_uses = Table(
+    "tensor_uses",
+    metadata,
+    _job_id(),
+    Column("tensor_id", String, ForeignKey("tensors.id"), primary_key=True),
+    Index("tensor_uses_by_tensor", "tensor_id"),
+)

@@ -1,0 +1,109 @@
+"""Tensors: a record, and the host copy that outlives any worker."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from ..faults import Fault, not_found
+from .accounts import charge, require_room, stored_by
+from .database import Database
+from .files import Files
+from .ids import is_id, key_reused
+from .schema import tensor_uses, tensors
+
+TensorRow = sa.Row[Any]
+
+
+def tensor_record(
+    tensor_id: str, owner: str, shape: Sequence[int], dtype: str, device: str
+) -> dict[str, Any]:
+    now = time.time()
+    return {
+        "id": tensor_id,
+        "owner": owner,
+        "shape": list(shape),
+        "dtype": np.dtype(dtype).name,
+        "device": device,
+        "stored_bytes": math.prod(shape) * np.dtype(dtype).itemsize,
+        "created_at": now,
+        "used_at": now,
+    }
+
+
+def find_tensor(connection: sa.Connection, owner: str, tensor_id: str) -> TensorRow:
+    query = sa.select(tensors).where(tensors.c.id == tensor_id, tensors.c.owner == owner)
+    if not is_id(tensor_id) or (row := connection.execute(query).first()) is None:
+        raise not_found("tensor", tensor_id)
+    if row.expired_at:
+        raise Fault("expired", f"Tensor {tensor_id} has expired. Upload it again.")
+    return row
+
+
+def _keyed(owner: str, key: str | None) -> sa.ColumnElement[bool]:
+    return (tensors.c.owner == owner) & (tensors.c.idempotency_key == key)
+
+
+class Tensors:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database, self._files = database, files
+
+    def require_room(self, owner: str, key: str | None, wanted: int, limit: int) -> None:
+        """An early answer, before an upload is read. `add` decides."""
+        with self._database.reading() as connection:
+            if not (key and connection.scalar(sa.select(tensors.c.id).where(_keyed(owner, key)))):
+                require_room(stored_by(connection, owner), wanted, limit)
+
+    def add(self, record: dict[str, Any], limit: int) -> TensorRow:
+        """Record a tensor whose file is written, or return the earlier one with its key."""
+        owner, key, size = record["owner"], record["idempotency_key"], record["stored_bytes"]
+        row = None
+        try:
+            with self._database.writing() as connection:
+                stored = charge(connection, owner, 0)
+                touch = sa.update(tensors).where(_keyed(owner, key)).values(used_at=time.time())
+                found = connection.execute(touch.returning(tensors)).first() if key else None
+                if found is None:
+                    require_room(stored, size, limit)
+                    charge(connection, owner, size)
+                    found = connection.execute(sa.insert(tensors).returning(tensors), record).one()
+                elif found.digest != record["digest"]:
+                    raise key_reused()
+            row = found
+        finally:
+            if row is None or row.id != record["id"]:
+                self._files.remove_tensor(record["id"])
+        return row
+
+    def get(self, owner: str, tensor_id: str) -> TensorRow:
+        with self._database.reading() as connection:
+            return find_tensor(connection, owner, tensor_id)
+
+    def page(self, owner: str, after: str, limit: int) -> list[TensorRow]:
+        mine = (tensors.c.owner == owner) & tensors.c.expired_at.is_(None) & (tensors.c.id > after)
+        query = sa.select(tensors).where(mine).order_by(tensors.c.id).limit(limit)
+        with self._database.reading() as connection:
+            return list(connection.execute(query))
+
+    def remove(self, owner: str, tensor_id: str, unused_since: float | None = None) -> bool:
+        """Delete it; or, if it is `unused_since` that time, let it expire and leave a marker."""
+        this = tensors.c.id == tensor_id
+        with self._database.writing() as connection:
+            charge(connection, owner, 0)
+            row = find_tensor(connection, owner, tensor_id)
+            uses = sa.select(tensor_uses.c.job_id).where(tensor_uses.c.tensor_id == tensor_id)
+            if job_id := connection.scalar(uses.limit(1)):
+                raise Fault("in_use", f"Job {job_id} uses this tensor. Wait for it, or cancel it.")
+            if unused_since is None:
+                connection.execute(sa.delete(tensors).where(this))
+            elif row.used_at <= unused_since:
+                marker = {"expired_at": time.time(), "stored_bytes": 0, "idempotency_key": None}
+                connection.execute(sa.update(tensors).where(this).values(marker))
+            else:
+                return False
+            charge(connection, owner, -row.stored_bytes)
+        self._files.remove_tensor(tensor_id)
+        return True

@@ -1,0 +1,118 @@
+"""Inside a worker: running one order."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sensemble_solvers import __version__, devices
+from sensemble_solvers.analyses.memberwise import solve_span, warnings_for
+from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.errors import JobError, JobFailedError
+from sensemble_solvers.formats.job_file import parse_json
+from sensemble_solvers.formats.results import is_shared
+from sensemble_solvers.lowering import Task, lower
+from sensemble_solvers.progress import Monitor, Progress
+from sensemble_solvers.result import Route, facts_of
+from sensemble_solvers.routing import choose_route
+from sensemble_solvers.spec import Job
+
+from ..faults import Fault, disk_full, is_disk_full
+from ..logs import log
+from ..store.files import Files
+from ..store.ids import kept_id
+from .executor import Dropped, Event, Failed, Finished, Order, Outdated, Place, Progressed
+
+
+class AbortedError(Exception):
+    """Raised by the function that takes an order's progress, to stop the order."""
+
+
+def run_order(order: Order, report: Callable[[Progressed], None]) -> Event:
+    try:
+        return _run(order, report)
+    except AbortedError:
+        return Dropped(order.ticket)
+    except (Fault, JobFailedError) as error:
+        return Failed(order.ticket, error.code, str(error))
+    except JobError as error:
+        return Failed(order.ticket, "invalid_job", str(error))
+    except MemoryError:
+        return Failed(order.ticket, "out_of_memory", "The worker ran out of memory. Split the job.")
+    except Exception as error:
+        if is_disk_full(error):
+            return Failed(order.ticket, "disk_full", str(disk_full()))
+        log("chunk failed", logging.ERROR, trace=True, job=order.job_id)
+        message = f"The engine raised {type(error).__name__}. The server's log has the details."
+        return Failed(order.ticket, "internal_error", message)
+
+
+def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
+    build = f"sensemble {__version__}; {ENGINES[order.place.engine].build()}"
+    if order.build not in (None, build):
+        return Outdated(order.ticket)
+    task = _task(order.job_id, order.spec, order.files, order.place)
+    route = Route.from_json(order.route) if order.route else choose_route(task)
+    if route.engine != order.place.engine:
+        return Failed(order.ticket, "unavailable", "The job's engine has changed. Send it again.")
+
+    def listen(now: Progress) -> None:
+        report(Progressed(order.ticket, now.phase, now.done, dict(route), build))
+
+    began = time.perf_counter()
+    result = solve_span(task, route, slice(*order.span), Monitor(task.members.size, listen))
+    arrays = {n: devices.to_host(a, route.device, result.transfers) for n, a in result.items()}
+    order.files.write_chunk(order.job_id, order.span, arrays, facts_of(result))
+    seconds = time.perf_counter() - began - result.timings.compile
+    if order.earlier is None:
+        return Finished(order.ticket, seconds, None)
+    try:
+        return Finished(order.ticket, seconds, _summarise(order, task))
+    except Fault:
+        if not order.earlier:
+            raise
+        return Outdated(order.ticket)  # A chunk was damaged while the job ran.
+
+
+@functools.lru_cache(maxsize=8)
+def _task(job_id: str, spec: bytes, files: Files, place: Place) -> Task:
+    job = Job.model_validate(parse_json(spec, "job"))
+    return lower(job, functools.partial(_tensor, files)).on_device(place.device)
+
+
+@functools.lru_cache(maxsize=64)
+def _tensor(files: Files, tensor_id: str) -> Any:
+    return files.read_tensor(tensor_id)
+
+
+def _summarise(order: Order, task: Task) -> dict[str, Any]:
+    """The facts and the layout of the whole result. Writes the kept arrays as tensors."""
+    files, job_id, size = order.files, order.job_id, task.members.size
+    spans = [*(order.earlier or ()), order.span]
+
+    def pieces(name: str) -> Any:
+        return (block[name] for block in files.blocks(job_id, spans, range(size), [name]))
+
+    status = np.concatenate([piece.copy() for piece in pieces("status")])
+    last = files.chunk(job_id, order.span)
+    facts = last.facts | {"warnings": warnings_for(task, status)}
+    for span in spans[:-1]:
+        earlier = files.chunk(job_id, span).facts
+        for group in ("timings", "transfers"):
+            facts[group] = {
+                name: value + earlier[group][name] for name, value in facts[group].items()
+            }
+    layout = {
+        name: (
+            entry["shape"] if is_shared(name, entry["shape"]) else [size, *entry["shape"][1:]],
+            entry["dtype"],
+        )
+        for name, entry in last.arrays.items()
+    }
+    kept = {name: kept_id(job_id, name) for name in task.job.keep or ()}
+    for name, tensor_id in kept.items():
+        files.write_tensor(tensor_id, layout[name][0], np.dtype(layout[name][1]), pieces(name))
+    return {"facts": facts, "layout": layout, "tensors": kept}

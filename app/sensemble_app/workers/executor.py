@@ -1,0 +1,96 @@
+"""The seam between the dispatcher and whatever runs chunks: local processes, or a cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from sensemble_solvers.engines.contract import EngineInfo
+
+from ..store.files import Files, Span
+
+
+class Place(NamedTuple):
+    """Each has one worker."""
+
+    engine: str
+    device: str
+
+
+@dataclass(frozen=True)
+class Order:
+    """Solve these members and store them. Running it twice gives the same file."""
+
+    ticket: int
+    job_id: str
+    spec: bytes
+    place: Place
+    files: Files
+    span: Span
+    earlier: list[Span] | None
+    """With the last chunk, all the others, for the summary."""
+    route: dict[str, Any] | None
+    build: str | None
+    """The route and the software that the earlier chunks ran on."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """News of an order. Each order ends with exactly one event other than `Progressed`."""
+
+    ticket: int
+
+
+@dataclass(frozen=True)
+class Progressed(Event):
+    phase: str
+    done: int
+    route: dict[str, Any]
+    build: str
+
+
+@dataclass(frozen=True)
+class Finished(Event):
+    seconds: float
+    """Spent on solving and storing, without compiling."""
+    summary: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Failed(Event):
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Outdated(Event):
+    """The earlier chunks cannot be built on, so the job must start again."""
+
+
+@dataclass(frozen=True)
+class Dropped(Event):
+    """The order was aborted, or lost through no fault of its own."""
+
+
+@dataclass(frozen=True)
+class Crashed(Event):
+    cause: str
+
+
+class Executor(Protocol):
+    """No method but `engines` may block. Events may come from any thread."""
+
+    def start(self, listener: Callable[[Event], None]) -> None: ...
+
+    def engines(self) -> list[EngineInfo]: ...
+
+    def capacity(self, place: Place) -> int:
+        """How many orders can run there at once."""
+
+    def submit(self, order: Order) -> None: ...
+
+    def abort(self, ticket: int) -> None:
+        """End the order within about a second, by force if need be."""
+
+    def is_ready(self) -> bool: ...
+
+    def close(self) -> None: ...

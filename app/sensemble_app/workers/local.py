@@ -1,0 +1,146 @@
+"""The executor for one machine: a long-lived process for each place."""
+
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sensemble._process import Child
+from sensemble_solvers import devices
+from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.engines.contract import EngineInfo
+from sensemble_solvers.machine import cache_directory
+
+from ..faults import Fault
+from ..logs import log
+from .executor import Crashed, Dropped, Event, Order, Place, Progressed
+
+_ALWAYS_WARM = Place("fused", devices.HOST)
+_ABORT_GRACE_SECONDS = 0.75
+_RESTART_PAUSE_SECONDS = 0.5
+
+
+def _environment() -> dict[str, str]:
+    defaults = {
+        "JAX_COMPILATION_CACHE_DIR": str(cache_directory() / "jax"),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        # Equinox's checks call back into Python, and JAX caches no program that does.
+        "EQX_ON_ERROR": "nan",
+    }
+    return defaults | {k: v for k, v in os.environ.items() if k.upper() != "SENSEMBLE_API_KEYS"}
+
+
+class _Worker:
+    """Threads do the reading and the writing, so that a stuck process holds up nobody."""
+
+    def __init__(self, place: Place, listen: Callable[["_Worker"], None]) -> None:
+        self.place, self.child = place, Child(f"{__package__}.process", _environment())
+        self.tickets: set[int] = set()
+        self.is_ready = self.was_killed = False
+        self.outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.outbox.put(place.engine)
+        threading.Thread(target=self._write, daemon=True).start()
+        self.reader = threading.Thread(target=listen, args=(self,), daemon=True)
+        self.reader.start()
+        log("worker started", pid=self.child.pid, **place._asdict())
+
+    def _write(self) -> None:
+        for message in iter(self.outbox.get, None):
+            self.child.send(message)
+
+    def kill(self) -> None:
+        self.was_killed = True
+        self.child.kill()
+
+
+class LocalExecutor:
+    def __init__(self) -> None:
+        self._workers: dict[Place, _Worker] = {}
+        self._lock, self._surveying = threading.Lock(), threading.Lock()
+        self._engines: list[EngineInfo] | None = None
+        self._closed = False
+
+    def start(self, listener: Callable[[Event], None]) -> None:
+        self._listener = listener
+        with self._lock:
+            self._worker(_ALWAYS_WARM)
+
+    def engines(self) -> list[EngineInfo]:
+        with self._surveying:
+            if self._engines is None:
+                child = Child(f"{__package__}.survey", _environment())
+                try:
+                    self._engines = list(child.receive())
+                except EOFError:
+                    detail = f"Loading the engines ended with {child.wait()}. See the server's log."
+                    raise Fault("unavailable", detail) from None
+                threading.Thread(target=child.wait, daemon=True).start()
+            return self._engines
+
+    def capacity(self, place: Place) -> int:
+        return ENGINES[place.engine].concurrency
+
+    def submit(self, order: Order) -> None:
+        with self._lock:
+            worker = self._worker(order.place)
+            worker.tickets.add(order.ticket)
+            worker.outbox.put(order)
+
+    def abort(self, ticket: int) -> None:
+        def force(worker: _Worker) -> None:
+            if ticket in worker.tickets:
+                worker.kill()
+
+        with self._lock:
+            for worker in self._workers.values():
+                if ticket in worker.tickets:
+                    worker.outbox.put(ticket)
+                    timer = threading.Timer(_ABORT_GRACE_SECONDS, force, [worker])
+                    timer.daemon = True
+                    timer.start()
+
+    def is_ready(self) -> bool:
+        worker = self._workers.get(_ALWAYS_WARM)
+        return worker is not None and worker.is_ready
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, workers = True, list(self._workers.values())
+        for worker in workers:
+            worker.kill()
+            worker.reader.join()
+
+    def _worker(self, place: Place) -> _Worker:
+        if place not in self._workers:
+            self._workers[place] = _Worker(place, self._listen)
+        return self._workers[place]
+
+    def _listen(self, worker: _Worker) -> None:
+        try:
+            while True:
+                if not isinstance(message := worker.child.receive(), Event):
+                    worker.is_ready = True
+                    continue
+                if not isinstance(message, Progressed):
+                    worker.tickets.discard(message.ticket)
+                self._listener(message)
+        except EOFError:
+            self._replace(worker)
+
+    def _replace(self, worker: _Worker) -> None:
+        with self._lock:
+            del self._workers[worker.place]
+        worker.outbox.put(None)
+        cause = worker.child.wait()
+        level = logging.INFO if worker.was_killed else logging.WARNING
+        log("worker ended", level, pid=worker.child.pid, cause=cause)
+        for ticket in worker.tickets:
+            self._listener(Dropped(ticket) if worker.was_killed else Crashed(ticket, cause))
+        if worker.place == _ALWAYS_WARM and not self._closed:
+            time.sleep(0 if worker.is_ready else _RESTART_PAUSE_SECONDS)
+            with self._lock:
+                if not self._closed:
+                    self._worker(worker.place)

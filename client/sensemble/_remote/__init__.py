@@ -1,0 +1,1 @@
+"""Clients of a server. `flows` holds the logic, which `blocking` and `awaitable` only drive."""

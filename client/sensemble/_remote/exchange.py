@@ -1,0 +1,133 @@
+"""One request with its retries, and the errors that its answer stands for.
+
+A flow is a generator. It yields a `Request` and is sent the `Reply`, or yields seconds to sleep.
+"""
+
+import json
+import os
+import random
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any, TypeVar
+
+import httpx
+
+from sensemble_solvers import __version__
+from sensemble_solvers.errors import JobError, SensembleError
+
+from .. import _errors as errors
+
+_CONNECT_SECONDS = 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+_BODY_IN_MEMORY = 1 << 30
+_WORTH_RETRYING = (429, 502, 503, 504)
+_ERRORS: dict[int, type[errors.ServerError]] = {
+    **dict.fromkeys((401, 403), errors.AuthenticationError),
+    **dict.fromkeys((404, 410), errors.NotFoundError),
+    409: errors.ConflictError,
+    **dict.fromkeys((413, 429, 507), errors.LimitError),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    params: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
+    content: bytes | Callable[[], Iterator[bytes]] | None = None
+    """A stream comes as a function, so that a retry can start it again."""
+
+
+class Reply:
+    def __init__(self, response: httpx.Response) -> None:
+        self.status, self.headers = response.status_code, response.headers
+        self.body: IO[bytes] = tempfile.SpooledTemporaryFile(_BODY_IN_MEMORY)  # noqa: SIM115
+
+    def take(self, read: Callable[[IO[bytes]], Any]) -> Any:
+        with self.body as body:
+            body.seek(0)
+            return read(body)
+
+
+Answer = TypeVar("Answer")
+Flow = Generator[Request | float, Any, Answer]
+
+
+class Connection:
+    """A client's settings, without any input or output."""
+
+    def __init__(self, url: str | None, api_key: str | None, timeout: float, retries: int) -> None:
+        url = url or os.environ.get("SENSEMBLE_SERVER") or "http://127.0.0.1:8000"
+        key = (api_key or os.environ.get("SENSEMBLE_API_KEY", "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise SensembleError("api_key: it holds a character that no key has. Copy it again.")
+        try:
+            self.url = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL:
+            self.url = httpx.URL()
+        if self.url.scheme not in ("http", "https") or not self.url.host:
+            raise SensembleError(f"{url!r} is not a server's address, as http://localhost:8000 is.")
+        headers = {"User-Agent": f"sensemble/{__version__}"}
+        self.options: dict[str, Any] = {
+            "base_url": self.url,
+            "headers": headers | ({"Authorization": f"Bearer {key}"} if key else {}),
+        }
+        self._timeout, self._retries = timeout, retries
+
+    def arguments(self, request: Request) -> dict[str, Any]:
+        """For httpx, all but the content."""
+        seconds = self._timeout + request.params.get("wait", 0)
+        return {
+            "method": request.method,
+            "url": request.path,
+            "params": {name: value for name, value in request.params.items() if value is not None},
+            "headers": request.headers,
+            "timeout": httpx.Timeout(seconds, connect=min(_CONNECT_SECONDS, self._timeout)),
+        }
+
+    def exchange(self, request: Request) -> Flow[Reply]:
+        """Every request of ours can be repeated: those that create something carry a key."""
+        for attempt in range(self._retries + 1):
+            pause = min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.75, 1.25)
+            reply = yield request
+            if isinstance(reply, Exception):
+                error: SensembleError = errors.UnreachableError(
+                    f"No answer from {self.url.netloc.decode()}: {reply or type(reply).__name__}."
+                    " Check the address, and that sensemble serve is running."
+                )
+            elif reply.status < 300 or (
+                attempt and (request.method, reply.status) == ("DELETE", 404)
+            ):
+                answer: Reply = reply
+                return answer
+            else:
+                error = _error_of(reply)
+                if reply.status not in _WORTH_RETRYING:
+                    break
+                if (asked := reply.headers.get("retry-after", "")).isdecimal():
+                    pause = max(pause, min(float(asked), 60))
+            if attempt < self._retries:
+                yield pause
+        raise error
+
+    def json(self, request: Request) -> Flow[Any]:
+        reply = yield from self.exchange(request)
+        try:
+            return reply.take(json.load)
+        except ValueError:
+            detail = f"{self.url.netloc.decode()} does not answer as Sensemble does."
+            raise errors.ServerError(detail, reply.status, "unknown") from None
+
+
+def _error_of(reply: Reply) -> SensembleError:
+    try:
+        problem = reply.take(json.load)
+        detail, code = str(problem["detail"]), str(problem["code"])
+    except (ValueError, KeyError, TypeError):
+        problem, detail, code = {}, f"The server answered with HTTP {reply.status}.", "unknown"
+    if code == "invalid_job":
+        place = problem.get("field", "")
+        return JobError(place, detail.removeprefix(f"{place}: "))
+    return _ERRORS.get(reply.status, errors.ServerError)(detail, reply.status, code)

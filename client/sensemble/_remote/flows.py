@@ -1,0 +1,138 @@
+"""Everything that a client does, written once and without input or output of its own."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from sensemble_solvers.errors import JobFailedError, JobTimeoutError, SensembleError
+from sensemble_solvers.formats.results import read_npz
+from sensemble_solvers.progress import Progress
+from sensemble_solvers.result import Result, from_facts
+from sensemble_solvers.spec.arrays import checked_array
+
+from .._errors import JobCancelledError
+from .._jobs import JobLike, as_job
+from .._progress import Listener, listening
+from .exchange import Connection, Flow, Request
+from .handles import ArraysOnDemand, JobHandle
+from .payloads import Npy, split
+
+FIRST_WAIT = 0.25
+"""Seconds for which a submission waits, so that a small job needs no second look."""
+_LONG_WAIT = 20.0
+_ATTACHMENT_SECONDS = 600
+"""An array that was uploaded for a job expires this long after its last use."""
+_FAILURES = {"cancelled": JobCancelledError, "timeout": JobTimeoutError}
+
+
+class Flows(Connection):
+    def describe(self, kind: str, identifier: str) -> Flow[Any]:
+        return self.json(Request("GET", _path(kind, identifier)))
+
+    def delete(self, kind: str, identifier: str) -> Flow[None]:
+        (yield from self.exchange(Request("DELETE", _path(kind, identifier)))).body.close()
+
+    def listing(self, kind: str, limit: int | None = None, **params: Any) -> Flow[list[Any]]:
+        items: list[Any] = []
+        while limit is None or len(items) < limit:
+            params["limit"] = limit and min(limit - len(items), 1000)
+            page = yield from self.json(Request("GET", f"/v1/{kind}", dict(params)))
+            items += page["items"]
+            if not (cursor := page["next"]):
+                break
+            params["cursor"] = cursor
+        return items
+
+    def upload(self, array: Any, device: str | None, for_one_job: bool = False) -> Flow[Any]:
+        npy = Npy(checked_array(array, "array"))
+        # Keyed by its content, a job's array gets the same id again, and the job the same body.
+        key = npy.digest() if for_one_job else secrets.token_hex(16)
+        headers = {
+            "Idempotency-Key": key,
+            "Content-Type": "application/octet-stream",
+            "Content-Length": str(npy.size),
+        }
+        params = {"device": device, "expires_in": _ATTACHMENT_SECONDS if for_one_job else None}
+        return (yield from self.json(Request("POST", "/v1/tensors", params, headers, npy.pieces)))
+
+    def download(self, tensor_id: str) -> Flow[Any]:
+        reply = yield from self.exchange(Request("GET", _path("tensors", tensor_id, "/data")))
+        return reply.take(np.load)
+
+    def submit(self, job: JobLike, key: str | None, wait: float = 0) -> Flow[Any]:
+        document, arrays = split(as_job(job))
+        for place, array in arrays:
+            place["tensor"] = (yield from self.upload(array, None, for_one_job=True))["id"]
+        key = key or secrets.token_hex(16)
+        headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
+        request = Request(
+            "POST", "/v1/jobs", {"wait": wait}, headers, json.dumps(document).encode()
+        )
+        return (yield from self.json(request))
+
+    def cancel(self, job: JobHandle) -> Flow[None]:
+        job.info = yield from self.json(Request("POST", _path("jobs", job.id, "/cancel")))
+
+    @staticmethod
+    def should_cancel(job: JobHandle, error: BaseException) -> bool:
+        """Whether the caller of `run` has walked away from an unfinished job."""
+        return not job.info["ended_at"] and not isinstance(error, SensembleError)
+
+    def wait(self, job: JobHandle, timeout: float | None, progress: bool | Listener) -> Flow[None]:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        with listening(progress) as listener:
+            while True:
+                info = job.info
+                if listener:
+                    listener(
+                        Progress(info["phase"] or "solving", info["members_done"], info["members"])
+                    )
+                if info["ended_at"]:
+                    return
+                left = max(deadline - time.monotonic(), 0)
+                wait = min(left, FIRST_WAIT if listener else _LONG_WAIT)
+                job.info = yield from self.json(
+                    Request("GET", _path("jobs", job.id), {"wait": wait})
+                )
+                if not job.info["ended_at"] and time.monotonic() >= deadline:
+                    raise TimeoutError(f"Job {job.id} is still {job.state} after {timeout:g} s.")
+
+    def result(
+        self,
+        job: JobHandle,
+        arrays: Sequence[str] | None,
+        members: range | slice | None,
+        progress: bool | Listener,
+        fetch: Callable[[str], Any],
+    ) -> Flow[Result]:
+        """`fetch` downloads a tensor at once, for a kept array that is read later."""
+        yield from self.wait(job, None, progress)
+        if job.state != "succeeded":
+            error = job.info.get("error") or {"code": job.state, "message": f"It is {job.state}."}
+            raise _FAILURES.get(error["code"], JobFailedError)(error["message"], error["code"])
+        span = range(job.info["members"])
+        if members is not None:
+            span = span[members.start : members.stop : members.step]
+            if span.step != 1 or not span:
+                raise ValueError(
+                    f"members: give a run of the job's {job.info['members']:,} members."
+                )
+        kept = job.tensors if arrays is None and members is None else {}
+        if kept:
+            arrays = [name for name in job.info["arrays"] if name not in kept]
+        names = arrays if arrays is None or isinstance(arrays, str) else ",".join(arrays)
+        params = {"format": "npz", "arrays": names, "start": span.start, "stop": span.stop}
+        reply = yield from self.exchange(Request("GET", _path("jobs", job.id, "/result"), params))
+        here, facts = reply.take(read_npz)
+        result = from_facts(ArraysOnDemand(here, kept, fetch) if kept else here, facts, span)
+        result.tensors = job.tensors
+        return result
+
+
+def _path(kind: str, identifier: str, rest: str = "") -> str:
+    return f"/v1/{kind}/{quote(identifier, safe='').replace('.', '%2E') or '%20'}{rest}"

@@ -1,0 +1,88 @@
+"""A job as a request's body, with its large arrays taken out to travel as binary."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensemble_solvers import devices
+from sensemble_solvers.formats.results import npy_header
+from sensemble_solvers.spec import Job, Tensor
+
+_MOST_INLINE_NUMBERS = 2048
+_BYTES_AT_ONCE = 1 << 20
+
+
+class Npy:
+    """An array as the pieces of a `.npy` file."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        array = np.ascontiguousarray(array)
+        self._header = npy_header(array.shape, array.dtype.str)
+        self._raw = array.reshape(-1).view(np.uint8)
+        self.size = len(self._header) + len(self._raw)
+
+    def pieces(self) -> Iterator[bytes]:
+        yield self._header
+        for first in range(0, len(self._raw), _BYTES_AT_ONCE):
+            yield self._raw[first : first + _BYTES_AT_ONCE].tobytes()
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(self._header)
+        digest.update(self._raw.data)
+        return digest.hexdigest()
+
+
+def split(job: Job) -> tuple[dict[str, Any], list[tuple[dict[str, Any], NDArray[Any]]]]:
+    """The fields that were set, as JSON; and each array to upload, with the place for its id."""
+    binary: dict[tuple[str, ...], NDArray[Any]] = {}
+    left_out: dict[str, Any] = {}
+    for path, given in _arrays(job):
+        given = given.tensor if isinstance(given, Tensor) else given
+        if (
+            given is not None
+            and not isinstance(given, str)
+            and _is_binary(array := devices.as_numpy(given))
+        ):
+            binary[path] = array
+            _reach(left_out, path[:-1])[path[-1]] = True
+    document = job.model_dump(mode="json", exclude_unset=True, exclude=left_out)
+    if ("ensemble", "values") in binary and job.ensemble:
+        document["ensemble"]["columns"] = list(job.ensemble.values or ())
+    return document, [
+        (_reach(document, path[:1] if path[0] == "ensemble" else path), array)
+        for path, array in binary.items()
+    ]
+
+
+def _arrays(job: Job) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if ensemble := job.ensemble:
+        yield ("ensemble", "tensor"), ensemble.tensor
+        if ensemble.values:
+            columns = list(ensemble.values.values())
+            single = all(column.dtype.name == "float32" for column in columns)
+            yield ("ensemble", "values"), np.stack(columns, 1, dtype="f4" if single else "f8")
+    if isinstance(job.time.save, Tensor | np.ndarray):
+        yield ("time", "save"), job.time.save
+    yield ("analysis", "cotangent"), job.analysis.cotangent
+    for name, column in (job.analysis.data or {}).items():
+        yield ("analysis", "data", name), column
+
+
+def _is_binary(array: NDArray[Any]) -> bool:
+    """JSON would also lose the precision of float32, and infinities."""
+    if not (array.ndim and array.size):
+        return False
+    return (
+        array.size > _MOST_INLINE_NUMBERS
+        or array.dtype.name == "float32"
+        or bool(np.isinf(array).any())
+    )
+
+
+def _reach(document: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+    for key in path:
+        document = document.setdefault(key, {})
+    return document

@@ -1,0 +1,91 @@
+"""A result as one tidy table: a row for each member, time and output that its arrays have.
+
+The axes `wrt` and `column` spread over columns, as in `jacobian[rho]`. Every text cell is an
+identifier, so none can be read as a spreadsheet's formula.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import csv, parquet
+
+from ..result import axes_of
+from .results import Source, is_shared
+from .sink import Sink
+
+_ROW_AXES = ("member", "time", "output")
+_CELLS_AT_ONCE = 1 << 20
+
+
+def write_csv(source: Source) -> Iterator[bytes]:
+    return _write(source, csv.CSVWriter)
+
+
+def write_parquet(source: Source) -> Iterator[bytes]:
+    return _write(source, parquet.ParquetWriter)
+
+
+def _write(source: Source, open_writer: Callable[..., Any]) -> Iterator[bytes]:
+    sink, rest = Sink(), tables(source)
+    first = next(rest)
+    with open_writer(sink, first.schema) as writer:
+        writer.write_table(first)
+        for table in rest:
+            yield sink.drain()
+            writer.write_table(table)
+    yield sink.drain()
+
+
+def tables(source: Source) -> Iterator[Any]:
+    """The table, a run of members at a time."""
+    layout = source.layout
+    lengths = {
+        axis: length
+        for name, (shape, _) in layout.items()
+        for axis, length in zip(axes_of(name, len(shape)), shape, strict=True)
+    }
+    inner = {axis: lengths[axis] for axis in _ROW_AXES[1:] if axis in lengths}
+    width = len(layout) + lengths.get("wrt", 0) + lengths.get("column", 0)
+    step = max(1, _CELLS_AT_ONCE // (width * math.prod(inner.values())))
+    shared = {name for name, (shape, _) in layout.items() if is_shared(name, shape)}
+    member = source.span.start
+    for block in source.blocks([*layout, "status"]):
+        for first in range(0, len(block["status"]), step):
+            rows = slice(first, first + step)
+            count = len(block["status"][rows])
+            part = {name: block[name] if name in shared else block[name][rows] for name in layout}
+            yield _table(part, range(member, member + count), inner, source.facts)
+            member += count
+
+
+def _table(
+    arrays: dict[str, NDArray[Any]], members: range, inner: dict[str, int], facts: dict[str, Any]
+) -> Any:
+    grid, labels = {"member": len(members), **inner}, facts["labels"]
+
+    def spread(array: NDArray[Any], axes: tuple[str, ...]) -> NDArray[Any]:
+        shape = [length if axis in axes else 1 for axis, length in grid.items()]
+        return np.broadcast_to(array.reshape(shape), tuple(grid.values())).ravel()
+
+    columns = {"member": spread(np.array(members), ("member",))}
+    if "t" in arrays:
+        columns["t"] = spread(arrays["t"], axes_of("t", arrays["t"].ndim))
+    if "output" in grid:
+        indices = spread(np.arange(grid["output"]), ("output",))
+        columns["output"] = pa.array(labels["output"]).take(indices)
+    for name, array in arrays.items():
+        axes = axes_of(name, array.ndim)
+        if axes[-1] not in grid:
+            for at, label in enumerate(labels[axes[-1]]):
+                columns[f"{name}[{label}]"] = spread(array[..., at], axes)
+        elif name == "method":
+            columns[name] = pa.array(labels["method"]).take(spread(array, axes))
+        elif name != "t":
+            columns[name] = spread(array, axes)
+    cells = {name: pa.array(column, from_pandas=True) for name, column in columns.items()}
+    return pa.table(cells, metadata={"sensemble": json.dumps(facts)})

@@ -1,0 +1,139 @@
+"""Results as files. Writers stream, so a result never has to fit in memory twice."""
+
+import io
+import json
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import devices
+from ..result import Result, facts_of
+from ..spec.arrays import to_lists
+from .sink import Sink
+
+_FACTS_ENTRY = "metadata"
+_BYTES_AT_ONCE = 1 << 22
+_NUMBERS_AT_ONCE = 8192
+"""Turning more into text at once would hold up a server's other threads."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A result as a writer reads it."""
+
+    facts: dict[str, Any]
+    """As `facts_of` gives them."""
+    layout: dict[str, tuple[tuple[int, ...], str]]
+    """The shape and type of each array to write."""
+    span: range
+    """The members."""
+    blocks: Callable[[Sequence[str]], Iterator[dict[str, NDArray[Any]]]]
+    """The named arrays for successive runs of members. Shared save times come whole each time."""
+
+    @classmethod
+    def of(cls, result: Result) -> "Source":
+        arrays = {name: devices.as_numpy(array) for name, array in result.items()}
+        layout = {name: (array.shape, array.dtype.str) for name, array in arrays.items()}
+        members = result.labels.member
+        span = range(members[0], members[-1] + 1)
+        return cls(
+            facts_of(result), layout, span, lambda names: iter([{n: arrays[n] for n in names}])
+        )
+
+    def pieces(self, name: str, numbers: int) -> Iterator[NDArray[Any]]:
+        """The array cut along its first axis, about `numbers` entries at a time."""
+        shape = self.layout[name][0]
+        rows = max(1, numbers // max(1, math.prod(shape[1:])))
+        for block in self.blocks([name]):
+            for first in range(0, len(block[name]), rows):
+                yield block[name][first : first + rows]
+            if is_shared(name, shape):
+                return
+
+
+def is_shared(name: str, shape: Sequence[int]) -> bool:
+    """Whether the array has no member axis."""
+    return name == "t" and len(shape) == 1
+
+
+def npy_header(shape: Sequence[int], dtype: str, fortran_order: bool = False) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": dtype, "fortran_order": fortran_order, "shape": tuple(shape)}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+def write_npz(source: Source) -> Iterator[bytes]:
+    sink = Sink()
+    with zipfile.ZipFile(sink, "w") as archive:
+        for name, (shape, dtype) in source.layout.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                entry.write(npy_header(shape, dtype))
+                for piece in source.pieces(name, _BYTES_AT_ONCE // 8):
+                    entry.write(np.ascontiguousarray(piece).data.cast("B"))
+                    if sink.pending >= _BYTES_AT_ONCE // 4:
+                        yield sink.drain()
+        facts = np.array(json.dumps(source.facts))
+        archive.writestr(f"{_FACTS_ENTRY}.npy", npy_header((), facts.dtype.str) + facts.tobytes())
+    yield sink.drain()
+
+
+def read_npz(file: IO[bytes]) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    """The arrays and the facts."""
+    with np.load(file, allow_pickle=False) as archive:
+        arrays = dict(archive)
+    return arrays, json.loads(arrays.pop(_FACTS_ENTRY).item())
+
+
+def write_json(source: Source) -> Iterator[bytes]:
+    sink = Sink()
+    sink.write(json.dumps(source.facts)[:-1].encode() + b', "arrays": {')
+    for position, name in enumerate(source.layout):
+        sink.write(f'{", " if position else ""}"{name}": ['.encode())
+        for at, piece in enumerate(source.pieces(name, _NUMBERS_AT_ONCE)):
+            sink.write(b"," if at else b"")
+            for text in _json_entries(piece):
+                sink.write(text.encode())
+                if sink.pending >= _BYTES_AT_ONCE // 16:
+                    yield sink.drain()
+        sink.write(b"]")
+    yield sink.drain() + b"}}\n"
+
+
+def _json_entries(array: NDArray[Any]) -> Iterator[str]:
+    """The entries along the first axis, without the brackets around them."""
+    if array.size <= _NUMBERS_AT_ONCE:
+        yield json.dumps(to_lists(array), separators=(",", ":"))[1:-1]
+    elif len(array) == 1:
+        yield from ("[", *_json_entries(array[0]), "]")
+    else:
+        yield from _json_entries(array[: len(array) // 2])
+        yield ","
+        yield from _json_entries(array[len(array) // 2 :])
+
+
+def _tabular(writer: str) -> Callable[[Source], Iterator[bytes]]:
+    def write(source: Source) -> Iterator[bytes]:
+        from . import result_tables
+
+        yield from getattr(result_tables, writer)(source)
+
+    return write
+
+
+class Format(NamedTuple):
+    media_type: str
+    write: Callable[[Source], Iterator[bytes]]
+
+
+FORMATS = {
+    "json": Format("application/json", write_json),
+    "npz": Format("application/octet-stream", write_npz),
+    "parquet": Format("application/vnd.apache.parquet", _tabular("write_parquet")),
+    "csv": Format("text/csv", _tabular("write_csv")),
+}
