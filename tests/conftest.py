@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.servers import KEYS, Server
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -15,3 +17,24 @@ def private_settings(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("SENSEMBLE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A server with keys, for tests that leave it as they found it."""
+    running = Server(tmp_path_factory.mktemp("server"), api_keys=KEYS)
+    yield running
+    running.stop()
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    started = []
+
+    def start(**settings):
+        started.append(Server(tmp_path_factory.mktemp("server"), **settings))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.stop()

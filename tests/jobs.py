@@ -48,3 +48,21 @@ def lorenz_by_scipy(rho, times):
     start = np.append([1.0], np.zeros(11))
     u = solve_ivp(variational, (0, max(times)), start, "DOP853", times, rtol=1e-13, atol=1e-13).y.T
     return u[:, :3], u[:, 3:].reshape(-1, 3, 3)
+
+
+def many_chunks(members=45_000):
+    """A few seconds of Lorenz Jacobians, some of which fail."""
+    return {
+        "model": LORENZ,
+        "ensemble": {"sample": {"size": members, "distributions": {"rho": {"uniform": [0, 40]}}}},
+        "time": {"end": 12},
+        "outputs": ["x"],
+        "analysis": {"kind": "jacobian"},
+        "solver": {"rtol": 1e-8, "max_steps": 400},
+    }
+
+
+def assert_same_arrays(found, wanted):
+    assert list(found) == list(wanted)
+    for name in wanted:
+        np.testing.assert_array_equal(found[name], wanted[name], err_msg=name, strict=True)

@@ -24,15 +24,15 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SENSEMBLE_", env_ignore_empty=True, frozen=True)
 
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(default=8000, ge=0, le=65535)
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("sensemble"))
-    api_keys: Annotated[dict[str, str], NoDecode] = Field({}, repr=False)
+    api_keys: Annotated[dict[str, str], NoDecode] = Field(default={}, repr=False)
     """The owner of each key."""
     allow_no_keys: bool = False
 
     max_job_bytes: _Size = ByteSize(64 * 10**6)
     max_tensor_bytes: _Size = ByteSize(16 * 10**9)
-    max_nesting: int = Field(limits.FILE_DEPTH, ge=8, le=500)
+    max_nesting: int = Field(default=limits.FILE_DEPTH, ge=8, le=500)
     max_members: _Count = 100_000_000
     max_result_bytes: _Size = ByteSize(64 * 10**9)
     max_stored_bytes: _Size = ByteSize(10**12)
@@ -67,10 +67,8 @@ class Settings(BaseSettings):
         try:
             return cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
-            lines = (
-                f"SENSEMBLE_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}."
-                for fault in error.errors()
-            )
+            faults = {f["loc"][0]: f["msg"].removeprefix("Value error, ") for f in error.errors()}
+            lines = (f"SENSEMBLE_{str(name).upper()}: {cause}." for name, cause in faults.items())
             raise UsageError("\n".join(lines)) from None
 
 

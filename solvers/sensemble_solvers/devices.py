@@ -54,7 +54,7 @@ def accelerator_holding(array: Any) -> str | None:
 def as_numpy(array: Any) -> NDArray[Any]:
     """A NumPy view of a host array, or a copy of a device's. Masked entries become NaN."""
     if isinstance(array, np.ma.MaskedArray):
-        return array.astype(np.result_type(array, np.float32)).filled(np.nan)
+        return np.where(np.ma.getmaskarray(array), np.nan, array.data)
     if library_of(array) == "torch":
         array = array.detach().cpu()
     return np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from .engines import ENGINES, Engine
+from .engines import ENGINES
+from .engines.contract import Engine
 from .errors import JobError, quote, suggest
 from .lowering import Task
 from .result import Route

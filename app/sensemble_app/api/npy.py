@@ -27,9 +27,9 @@ class NpyStream:
         """`more` gives the next piece of the body, or None at its end."""
         self._more, self._buffer = more, bytearray()
         try:
-            major, _ = npy.read_magic(self)  # type: ignore[no-untyped-call]
+            major, _ = npy.read_magic(self)
             read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-            shape, fortran_order, self._given = read_header(self, LONGEST_HEADER)  # type: ignore[no-untyped-call]
+            shape, fortran_order, self._given = read_header(self, LONGEST_HEADER)
         except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, MemoryError):
             raise _invalid("The body does not start as a .npy file does.") from None
         if self._given.kind not in "fiu" or self._given.itemsize > 8:
@@ -41,7 +41,7 @@ class NpyStream:
         self.dtype = np.dtype("float32" if self._given.name == "float32" else "float64")
         self.stored_bytes = math.prod(self.shape) * self.dtype.itemsize
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = 0, /) -> bytes:
         if size > _BYTES_AT_ONCE:
             raise ValueError("only a damaged header asks for so much")
         while len(self._buffer) < size and (piece := self._more()) is not None:

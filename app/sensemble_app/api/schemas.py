@@ -21,7 +21,9 @@ class Problem(BaseModel):
     status: int
     code: str = Field(description="The cause, for programs.", examples=["invalid_job"])
     detail: str = Field(description="The cause and the remedy, for people.")
-    field: str | None = Field(None, description="The part at fault.", examples=["solver.rtol"])
+    field: str | None = Field(
+        default=None, description="The part at fault.", examples=["solver.rtol"]
+    )
 
 
 class JobFailure(BaseModel):

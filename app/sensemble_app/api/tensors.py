@@ -90,7 +90,7 @@ def _store(
     entry = store.files.write_tensor(
         tensor_id, stream.shape, stream.dtype, stream.pieces(), stream.order
     )
-    record = tensor_record(tensor_id, owner, stream.shape, stream.dtype.name, device)
+    record = tensor_record(tensor_id, owner, device, stream.shape, stream.dtype.name)
     return store.tensors.add(record | more | {"digest": json.dumps([entry, device])}, limit)
 
 

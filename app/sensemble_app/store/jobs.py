@@ -131,8 +131,8 @@ class Jobs:
     def count_unfinished(self) -> dict[str, int]:
         query = sa.select(jobs.c.state, sa.func.count()).where(jobs.c.state.in_(UNFINISHED))
         with self._database.reading() as connection:
-            counts = {state: n for state, n in connection.execute(query.group_by(jobs.c.state))}
-        return dict.fromkeys(UNFINISHED, 0) | counts
+            counts = connection.execute(query.group_by(jobs.c.state)).all()
+        return dict.fromkeys(UNFINISHED, 0) | {row[0]: row[1] for row in counts}
 
     def abandon(self, row: JobRow, state: str, error: dict[str, str], holder: str = "") -> bool:
         """End a job without a result, unless it has ended or `holder` has lost its lease."""

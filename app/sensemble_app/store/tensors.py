@@ -19,7 +19,7 @@ TensorRow = sa.Row[Any]
 
 
 def tensor_record(
-    tensor_id: str, owner: str, shape: Sequence[int], dtype: str, device: str
+    tensor_id: str, owner: str, device: str, shape: Sequence[int], dtype: str
 ) -> dict[str, Any]:
     now = time.time()
     return {

@@ -96,9 +96,11 @@ def _summarise(order: Order, task: Task) -> dict[str, Any]:
     def pieces(name: str) -> Any:
         return (block[name] for block in files.blocks(job_id, spans, range(size), [name]))
 
-    status = np.concatenate([piece.copy() for piece in pieces("status")])
+    # Reading every array checks every chunk, so that no job succeeds with a damaged one.
+    blocks = files.blocks(job_id, spans, range(size), task.array_names)
+    status = np.concatenate([block["status"].copy() for block in blocks])
     last = files.chunk(job_id, order.span)
-    facts = last.facts | {"warnings": warnings_for(task, status)}
+    facts: dict[str, Any] = last.facts | {"warnings": warnings_for(task, status)}
     for span in spans[:-1]:
         earlier = files.chunk(job_id, span).facts
         for group in ("timings", "transfers"):

@@ -138,7 +138,7 @@ class Dispatcher:
         self._executor.submit(
             Order(ticket, job.id, spec, job.place, self._store.files, span, earlier, route, build)
         )
-        job.running, job.ticket, job.began = span, ticket, time.monotonic()
+        job.running, job.ticket, job.since = span, ticket, time.monotonic()
         self._running[ticket], self._served[job.owner] = job, ticket
 
     def _hear(self, event: Event) -> None:
@@ -151,7 +151,7 @@ class Dispatcher:
             return
         del self._running[event.ticket]
         job.fields["run_seconds"] = job.seconds
-        span, job.running = job.running, None
+        span, job.running, job.since = job.running, None, time.monotonic()
         assert span
         if self._jobs.get(job.id) is not job:
             self._discard_late_files(job)
@@ -177,7 +177,7 @@ class Dispatcher:
             held = self._leases.add_chunk(job.id, span, job.fields)
         else:
             kept = [
-                tensor_record(tensor_id, job.owner, *summary["layout"][name], job.place.device)
+                tensor_record(tensor_id, job.owner, job.place.device, *summary["layout"][name])
                 for name, tensor_id in summary["tensors"].items()
             ]
             held = self._leases.succeed(job.row, span, job.fields | {"summary": summary}, kept)
@@ -210,12 +210,12 @@ class Dispatcher:
         if self._store.jobs.abandon(job.row, "failed", error, self._leases.holder):
             self._ended(job, "failed", code=code)
 
-    def _ended(self, job: Pending, state: str, **details: str) -> None:
+    def _ended(self, job: Pending, state: str, code: str | None = None) -> None:
         self._jobs.pop(job.id, None)
         self._changed(job.id)
         self._metrics.ended.labels(state).inc()
         self._metrics.seconds.labels(job.place.engine).observe(job.seconds)
-        log(f"job {state}", job=job.id, seconds=round(job.seconds, 4), **details)
+        log(f"job {state}", job=job.id, seconds=round(job.seconds, 4), code=code)
 
     def _discard_late_files(self, job: Pending) -> None:
         """A worker may write a chunk just after its job was cancelled."""

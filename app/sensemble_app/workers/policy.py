@@ -15,6 +15,8 @@ _CHUNK_BYTES = 64_000_000
 _CHUNK_MULTIPLE = 256
 _MOST_GROWTH = 32
 _SHORT_JOB_SECONDS = 1.0
+_HEAD_START_SECONDS = 5.0
+"""A short job goes before its owner's long ones, unless they have waited this much longer."""
 _LONG_JOBS_IN_TURN = 4
 """Of one owner. More would only crowd the disk and the worker's caches with half-done jobs."""
 
@@ -31,7 +33,8 @@ class Pending:
     chunk_size: int = _CHUNK_MULTIPLE
     running: Span | None = None
     ticket: int = 0
-    began: float = 0.0
+    since: float = field(default_factory=time.monotonic)
+    """When it began to run or to wait."""
 
     def __post_init__(self) -> None:
         self.id: str = self.row.id
@@ -46,7 +49,7 @@ class Pending:
     @property
     def seconds(self) -> float:
         """In a worker so far."""
-        under_way = time.monotonic() - self.began if self.running else 0
+        under_way = time.monotonic() - self.since if self.running else 0
         return float(self.fields["run_seconds"] + under_way)
 
     @property
@@ -96,4 +99,4 @@ def next_to_run(
     if not choices:
         return None
     owner = min(choices, key=lambda name: (slots[name], served.get(name, 0)))
-    return min(choices[owner], key=lambda job: job.ticket or served.get(owner, 0) - capacity)
+    return min(choices[owner], key=lambda job: job.since + job.is_long * _HEAD_START_SECONDS)

@@ -153,9 +153,10 @@ def drive(flows: Flows, http: httpx.Client, flow: Flow[Answer]) -> Answer:
             except StopIteration as end:
                 answer: Answer = end.value
                 return answer
-            outcome = (
-                _send(flows, http, wanted) if isinstance(wanted, Request) else time.sleep(wanted)
-            )  # type: ignore[func-returns-value]
+            if isinstance(wanted, Request):
+                outcome = _send(flows, http, wanted)
+            else:
+                time.sleep(wanted)
 
 
 def _send(flows: Flows, http: httpx.Client, request: Request) -> Reply | Exception:

@@ -8,15 +8,14 @@ class Sink(io.RawIOBase):
     """A file that cannot seek, and holds what was written until it is drained."""
 
     def __init__(self) -> None:
-        self._pieces: list[Any] = []
+        self._pieces: list[bytes] = []
         self._position = self.pending = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        """Keeps a view without copying it, so the data must not change before `drain`."""
-        self._pieces.append(data)
+        self._pieces.append(bytes(data))
         self._position += len(data)
         self.pending += len(data)
         return len(data)

@@ -31,12 +31,14 @@ class Loss(Spec):
     """A number for each member. With both parts, it is their sum."""
 
     sum: Annotated[_Terms | Expression | None, chosen_by(_terms)] = Field(
-        None,
+        default=None,
         description="An expression, or a list of them, summed over the save times.",
         examples=["(x - seen)^2"],
     )
     integral: Expression | None = Field(
-        None, description="An expression integrated from the start to the end.", examples=["x^2"]
+        default=None,
+        description="An expression integrated from the start to the end.",
+        examples=["x^2"],
     )
 
     @model_validator(mode="after")
@@ -50,25 +52,25 @@ class Analysis(Spec):
     """What to compute. Every kind also returns the trajectories."""
 
     kind: Kind = Field(
-        "solve",
+        default="solve",
         description="Trajectories only, their Jacobian, its product with a cotangent, or a loss"
         " with its gradient.",
     )
     wrt: Names | None = Field(
-        None,
+        default=None,
         description="Parameters and states (their initial values) to differentiate by."
         " Default: all parameters, then the states that are ensemble columns.",
         examples=[["sigma", "rho", "beta"]],
     )
     mode: Literal["auto", "forward", "adjoint"] = Field(
-        "auto", description="How derivatives are computed."
+        default="auto", description="How derivatives are computed."
     )
     cotangent: LargeArray | None = Field(
-        None, description="[member, time, output], for vjp.", examples=[[[[1, 0, 0]]]]
+        default=None, description="[member, time, output], for vjp.", examples=[[[[1, 0, 0]]]]
     )
-    loss: Loss | None = Field(None, description="The loss, for gradient.")
+    loss: Loss | None = Field(default=None, description="The loss, for gradient.")
     data: dict[Name, LargeArray] | None = Field(
-        None,
+        default=None,
         max_length=limits.NAMES,
         description="Names for loss.sum, each [time] or [member, time]. A null drops the terms"
         " that name it.",

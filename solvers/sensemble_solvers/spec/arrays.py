@@ -74,12 +74,12 @@ def _check_size(entries: int) -> None:
 def _from_lists(value: Any) -> NDArray[Any]:
     shape: list[int] = []
     entries = [value]
-    while entries and isinstance(entries[0], _ROWS) and getattr(entries[0], "ndim", 1):
+    while entries and _length(entries[0]) is not None:
         if len(shape) == _MOST_AXES:
             raise refusal(f"lists nest at most {_MOST_AXES} deep here. Remove a level.")
         length = len(entries[0])
         _check_size(length * len(entries))
-        if not all(isinstance(row, _ROWS) and _length(row) == length for row in entries):
+        if not all(_length(row) == length for row in entries):
             raise refusal(
                 f"the rows differ in length (the first has {length}). Fill the gaps with null."
             )
@@ -94,7 +94,7 @@ def _from_lists(value: Any) -> NDArray[Any]:
 
 
 def _length(row: Any) -> int | None:
-    return len(row) if getattr(row, "ndim", 1) else None
+    return len(row) if isinstance(row, _ROWS) and getattr(row, "ndim", 1) else None
 
 
 def _entry(entry: Any, at: int, shape: list[int]) -> float | None:

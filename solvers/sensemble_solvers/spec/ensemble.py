@@ -15,10 +15,14 @@ class Spacing(Spec):
     """Evenly spaced values, both ends included."""
 
     linspace: tuple[Number, Number, MemberCount] | None = Field(
-        None, description="First, last and count, on a linear scale.", examples=[[0, 21, 100]]
+        default=None,
+        description="First, last and count, on a linear scale.",
+        examples=[[0, 21, 100]],
     )
     geomspace: tuple[Number, Number, MemberCount] | None = Field(
-        None, description="First, last and count, on a log scale.", examples=[[0.01, 100, 5]]
+        default=None,
+        description="First, last and count, on a log scale.",
+        examples=[[0.01, 100, 5]],
     )
 
     @model_validator(mode="after")
@@ -35,16 +39,18 @@ class Distribution(Spec):
     """The distribution of one column."""
 
     uniform: tuple[Number, Number] | None = Field(
-        None, description="Lower and upper bound.", examples=[[0, 21]]
+        default=None, description="Lower and upper bound.", examples=[[0, 21]]
     )
     loguniform: tuple[Positive, Positive] | None = Field(
-        None, description="Lower and upper bound of the value itself.", examples=[[0.01, 100]]
+        default=None,
+        description="Lower and upper bound of the value itself.",
+        examples=[[0.01, 100]],
     )
     normal: tuple[Number, Positive] | None = Field(
-        None, description="Mean and standard deviation.", examples=[[10, 1]]
+        default=None, description="Mean and standard deviation.", examples=[[10, 1]]
     )
     lognormal: tuple[Number, Positive] | None = Field(
-        None,
+        default=None,
         description="Mean and standard deviation of the natural logarithm.",
         examples=[[0, 0.3]],
     )
@@ -63,9 +69,10 @@ class Sample(Spec):
 
     size: MemberCount = Field(description="The number of members.", examples=[1024])
     method: Literal["sobol", "lhs", "random"] = Field(
-        "sobol", description="A scrambled Sobol sequence, a Latin hypercube, or plain draws."
+        default="sobol",
+        description="A scrambled Sobol sequence, a Latin hypercube, or plain draws.",
     )
-    seed: Seed = Field(0, description="The same seed gives the same members.")
+    seed: Seed = Field(default=0, description="The same seed gives the same members.")
     distributions: dict[Name, Distribution] = Field(
         min_length=1,
         max_length=limits.NAMES,
@@ -100,24 +107,25 @@ class Ensemble(Spec):
     }
 
     values: dict[Name, Vector] | None = Field(
-        None,
+        default=None,
         min_length=1,
         description="One list for each column, all of one length.",
         examples=[{"rho": [27, 28]}],
     )
     columns: Names | None = Field(
-        None, description="The names of the columns of tensor.", examples=[["sigma", "rho"]]
+        default=None, description="The names of the columns of tensor.", examples=[["sigma", "rho"]]
     )
     tensor: ArrayOrId = Field(
-        None, description="[member, column]: an uploaded tensor's id or, in Python, any array."
+        default=None,
+        description="[member, column]: an uploaded tensor's id or, in Python, any array.",
     )
     grid: dict[Name, GridAxis] | None = Field(
-        None,
+        default=None,
         min_length=1,
         description="Every combination of these values; the last name changes fastest.",
         examples=[{"sigma": [9, 10], "rho": {"linspace": [0, 21, 100]}}],
     )
-    sample: Sample | None = Field(None, description="Members drawn from distributions.")
+    sample: Sample | None = Field(default=None, description="Members drawn from distributions.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

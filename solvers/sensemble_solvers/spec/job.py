@@ -36,18 +36,18 @@ class Job(Spec):
 
     model: Model = Field(description="The equations.")
     ensemble: Ensemble | None = Field(
-        None, description="The members. Default: one, at the model's own values."
+        default=None, description="The members. Default: one, at the model's own values."
     )
     time: Time = Field(description="The span and the save times.")
     outputs: Names | None = Field(
-        None,
+        default=None,
         description="States and definitions to report. Default: all states.",
         examples=[["x", "z"]],
     )
     analysis: Analysis = Field(default=Analysis(), description="What to compute.")
     solver: Solver = Field(default=Solver(), description="Where and how accurately.")
     keep: Names | None = Field(
-        None,
+        default=None,
         description="Arrays of the result that a server keeps as tensors, for later jobs.",
         examples=[["gradient"]],
     )

@@ -37,34 +37,36 @@ class Solver(Spec):
         "verify": "Run the job again with a smaller rtol and compare."
     }
 
-    engine: str = Field("auto", description="auto, fused or diffrax.", examples=["fused"])
+    engine: str = Field(default="auto", description="auto, fused or diffrax.", examples=["fused"])
     method: str = Field(
-        "auto",
+        default="auto",
         description="auto, tsit5, dop853 (fused) or dopri8 (diffrax).",
         examples=["tsit5"],
     )
     device: Annotated[str, AfterValidator(_check_device)] = Field(
-        "auto", description="auto, cpu, gpu or tpu, with an optional index.", examples=["gpu:0"]
+        default="auto",
+        description="auto, cpu, gpu or tpu, with an optional index.",
+        examples=["gpu:0"],
     )
     dtype: Literal["auto", "float32", "float64"] = Field(
-        "auto", description="auto is float32 for a float32 parameter array, else float64."
+        default="auto", description="auto is float32 for a float32 parameter array, else float64."
     )
     rtol: Positive | None = Field(
-        None,
+        default=None,
         description="Relative tolerance of a step. Default: 1e-6, or 1e-4 in float32.",
         examples=[1e-8],
     )
     atol: Annotated[Positive | dict[Name, Positive] | list[Positive] | None, chosen_by(_atol)] = (
         Field(
-            None,
+            default=None,
             description="Absolute tolerance of a step: one number, or one for each state, by"
             " name or in order. Default: 1e-9, or 1e-6 in float32.",
             examples=[1e-10, {"x": 1e-12}],
         )
     )
     max_steps: StepCount = Field(
-        100_000, description="Steps that one member may try, rejected ones included."
+        default=100_000, description="Steps that one member may try, rejected ones included."
     )
     timeout: Positive | None = Field(
-        None, description="Seconds that the job may run, queueing apart.", examples=[60]
+        default=None, description="Seconds that the job may run, queueing apart.", examples=[60]
     )

@@ -13,10 +13,10 @@ class SaveRule(Spec):
     """Evenly spaced save times."""
 
     every: Positive | None = Field(
-        None, description="Save at the start and after each such interval.", examples=[0.5]
+        default=None, description="Save at the start and after each such interval.", examples=[0.5]
     )
     count: SaveCount | None = Field(
-        None, description="Save this many times, from the start to the end.", examples=[101]
+        default=None, description="Save this many times, from the start to the end.", examples=[101]
     )
 
     @model_validator(mode="after")
@@ -36,14 +36,14 @@ def _save(value: Any) -> Any:
 class Time(Spec):
     """The span to integrate over, and the times to report."""
 
-    start: Number = Field(0.0, description="The time of the initial values.")
+    start: Number = Field(default=0.0, description="The time of the initial values.")
     end: Number | None = Field(
-        None,
+        default=None,
         description="May lie before start. Default: each member's farthest save time.",
         examples=[10],
     )
     save: Annotated[SaveRule | Tensor | Array | None, chosen_by(_save)] = Field(
-        None,
+        default=None,
         description="A list in any order, one list for each member, or a rule. Default: the end.",
         examples=[[0.5, 1, 2], {"every": 1}, {"count": 101}],
     )

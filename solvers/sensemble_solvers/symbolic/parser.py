@@ -1,5 +1,6 @@
 """Text to expression graph, with Python's precedence and `^` as a second spelling of `**`."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -63,10 +64,9 @@ def names_in(source: str | float, field: str) -> list[str]:
     """The names that `source` uses as values."""
     if not isinstance(source, str):
         return []
-    tokens = list(_tokens(source, field))
     return [
         token.text
-        for token, following in zip(tokens, tokens[1:], strict=False)
+        for token, following in itertools.pairwise(_tokens(source, field))
         if token.kind == "name" and following.text != "("
     ]
 

@@ -11,6 +11,7 @@ import pytest
 
 import sensemble
 from sensemble_solvers.engines.diffrax import kernel
+from sensemble_solvers.engines.diffrax.adjoint import CHECKPOINTS, SEGMENT_STEPS
 from sensemble_solvers.lowering import lower
 from sensemble_solvers.routing import choose_route
 from tests.jobs import ROOT, decay
@@ -89,3 +90,23 @@ def test_results_stay_on_a_gpu():
     if jax.default_backend() != "gpu":
         pytest.skip("JAX finds no GPU")
     check_on("gpu:0")
+
+
+def test_the_adjoint_of_solves_with_more_segments_than_checkpoints():
+    omega, times = np.array([0.01, 0.2, 1, 9]), np.array([0, 3.3, 70, 150])
+    result = sensemble.run(
+        {
+            "model": {
+                "states": {"x": 1, "v": 0},
+                "parameters": {"omega": 1},
+                "equations": {"x": "omega*v", "v": "-omega*x"},
+            },
+            "ensemble": {"values": {"omega": omega}},
+            "time": {"save": times},
+            "analysis": {"kind": "gradient", "mode": "adjoint", "loss": {"sum": "x"}},
+            "solver": {"method": "tsit5", "rtol": 1e-9, "atol": 1e-11},
+        }
+    )
+    assert result["steps"][0] < SEGMENT_STEPS < result["steps"][-1] / (2 * CHECKPOINTS)
+    wanted = -np.sin(np.outer(omega, times)) @ times
+    np.testing.assert_allclose(result["gradient"][:, 0], wanted, rtol=1e-6)

@@ -51,8 +51,11 @@ class Function:
         moves |= zip(self._moving, symbols("input_seed", len(self._moving)), strict=True)
         roots = tangents(self._roots, moves)
         sources = {"time": time, "state": y[0], "input": inputs, "data": data}
-        along = jax.vmap(lambda dy, seed: compute(roots, state_seed=dy, input_seed=seed, **sources))
-        return jnp.concatenate([value, along(y[1:], seeds)])
+
+        def along(dy: Any, seed: Any) -> jax.Array:
+            return compute(roots, state_seed=dy, input_seed=seed, **sources)
+
+        return jnp.concatenate([value, jax.vmap(along)(y[1:], seeds)])
 
     def reversible(self, time: Any, state: Any, inputs: Any, data: Any = None) -> jax.Array:
         """The value, with a reverse derivative in which a zero cotangent wins over NaN.

@@ -1,6 +1,7 @@
 """Compiled JAX functions over chunks of members. Chunks come in a few sizes, so few compile."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,9 @@ from ... import devices
 from ...problem import Batch, Problem
 from ...result import Route
 from ..memo import Memo
-from .member import CHECKPOINTS, Member, MemberSolver, Shared
+from .adjoint import CHECKPOINTS, SEGMENT_STEPS
+from .member import Member, Shared, solve_member
+from .stepping import MEMBERS
 
 _HOST_BUCKETS = (8, 256)
 """A chunk steps until its slowest member ends, and larger ones fall out of a CPU's cache."""
@@ -35,7 +38,9 @@ def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int
     adjoint = route.mode == "adjoint"
     blocks = 2 if adjoint else 1 + len(problem.wrt)
     # Stages and their copies, checkpoints, and a few versions of the saved states and outputs.
-    states = len(problem.rates) * (64 + 4 * saves + (4 * CHECKPOINTS if adjoint else 0))
+    states = len(problem.rates) * (
+        64 + 4 * saves + (2 * CHECKPOINTS + SEGMENT_STEPS if adjoint else 0)
+    )
     member_bytes = (
         blocks * (states + 3 * saves * len(problem.outputs)) * np.dtype(route.dtype).itemsize
     )
@@ -52,7 +57,7 @@ class DiffraxKernel:
         placement = jax.sharding.SingleDeviceSharding(devices.jax_device(route.device))
 
         def like(*shape: int, dtype: str = route.dtype) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(shape, np.dtype(dtype), sharding=placement)  # type: ignore[no-untyped-call]
+            return jax.ShapeDtypeStruct(shape, np.dtype(dtype), sharding=placement)
 
         with self._settings():
             members = Member(
@@ -63,8 +68,9 @@ class DiffraxKernel:
                 data=like(chunk, saves, columns),
             )
             shared = Shared(like(), like(), like(), like(len(problem.rates)), like(dtype="int32"))
-            solver = MemberSolver(problem, route.method, adjoint=route.mode == "adjoint")
-            self._solve = jax.jit(jax.vmap(solver, (0, None))).lower(members, shared).compile()
+            solve = partial(solve_member, problem, route.method, route.mode == "adjoint")
+            solve_all = jax.jit(jax.vmap(solve, (0, None), axis_name=MEMBERS))
+            self._solve = solve_all.lower(members, shared).compile()
 
     def _settings(self) -> Any:
         """Precision for this thread and this call only, whatever the caller's own JAX settings."""
@@ -86,14 +92,14 @@ class DiffraxKernel:
                 rows = np.minimum(np.arange(first, first + self._chunk), size - 1)
                 found = self._solve(send(_members(batch, rows)), shared)
                 done = min(first + self._chunk, size)
-                collector.add(first, done, jax.block_until_ready(found))  # type: ignore[no-untyped-call]
+                collector.add(first, done, jax.block_until_ready(found))
                 report(done)
             return collector.arrays()
 
 
 def _members(batch: Batch, rows: NDArray[Any]) -> Member:
     def take(array: NDArray[Any]) -> NDArray[Any]:
-        return array[np.minimum(rows, len(array) - 1)]
+        return np.take(array, rows, axis=0, mode="clip")
 
     inputs = np.tile(batch.defaults, (len(rows), 1))
     for index, column in batch.columns.items():

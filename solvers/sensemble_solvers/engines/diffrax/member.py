@@ -2,28 +2,18 @@
 
 from typing import Any, NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ...problem import Problem
+from ...problem import Objective, Problem
 from ...status import Status
 from ...symbolic.graph import ZERO
-from .controller import Controller
+from .adjoint import solve_and_pull_back
 from .expressions import Function, compute
+from .stepping import METHODS, Position, Stepper
 
-CHECKPOINTS = 32
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-
-
-class _Method(NamedTuple):
-    solver: Any
-    error_order: int
-    has_dense_output: bool
-    """As accurate as its steps. Otherwise steps end on the save times."""
-
-
-_METHODS = {"tsit5": _Method(diffrax.Tsit5, 5, True), "dopri8": _Method(diffrax.Dopri8, 8, False)}
 
 
 class Member(NamedTuple):
@@ -43,164 +33,149 @@ class Shared(NamedTuple):
     max_steps: Any
 
 
-class _Path(NamedTuple):
-    saved: Any
-    """[time, block, state], in sorted order."""
-    reached: Any
-    last: Any
-    t_last: Any
-    status: Any
-    steps: Any
+def solve_member(
+    problem: Problem, method: str, adjoint: bool, member: Member, shared: Shared
+) -> dict[str, Any]:
+    solve = _Solve(problem, method, member, shared)
+    return solve.in_reverse() if adjoint else solve.forward()
 
 
-class MemberSolver:
-    """Forward derivatives are extra states, so that they are under error control.
-
-    The adjoint follows the steps of the solve. That solve carries one mixed derivative as a probe,
-    which keeps the steps short enough for derivatives even where the state is at rest.
-    """
-
-    def __init__(self, problem: Problem, method: str, adjoint: bool) -> None:
-        self._problem, self._method, self._adjoint = problem, _METHODS[method], adjoint
-        self._initial, self._rates, self._outputs = (
-            self._function(roots) for roots in (problem.initial, problem.rates, problem.outputs)
+class _Solve:
+    def __init__(self, problem: Problem, method: str, member: Member, shared: Shared) -> None:
+        self.problem, self.method, self.member, self.shared = (
+            problem,
+            METHODS[method],
+            member,
+            shared,
         )
+        self.objective = problem.objective or Objective()
+        self.initial, self.rates, self.outputs, self.term, self.final_term = (
+            Function(roots, len(problem.rates), problem.wrt)
+            for roots in (
+                problem.initial,
+                problem.rates,
+                problem.outputs,
+                [self.objective.term],
+                [self.objective.final],
+            )
+        )
+        self.wrt = np.array(problem.wrt, np.int32)
+        self.magnitudes = jnp.fmax(abs(member.inputs[self.wrt]), 1)
 
-    def _function(self, roots: Any) -> Function:
-        return Function(roots, len(self._problem.rates), self._problem.wrt)
-
-    def __call__(self, member: Member, shared: Shared) -> dict[str, Any]:
-        def objective(inputs: Any) -> tuple[Any, _Path]:
-            path = self._integrate(member._replace(inputs=inputs), shared)
-            return self._objective(member._replace(inputs=inputs), shared, path)[0], path
-
-        if self._adjoint:
-            (loss, path), by_input = jax.value_and_grad(objective, has_aux=True)(member.inputs)
-            gradient = by_input[jnp.array(self._problem.wrt)]
-            found = {"loss": loss, "gradient": jnp.where(jnp.isnan(loss), jnp.nan, gradient)}
-        elif self._problem.objective:
-            path = self._integrate(member, shared)
-            totals = self._objective(member, shared, path)
-            found = {"loss": totals[0], "gradient": totals[1:]}
-        else:
-            path, found = self._integrate(member, shared), {}
-        return self._report(member, shared, path, found)
-
-    def _seeds(self, inputs: Any) -> Any:
-        """[direction, wrt]."""
-        count = len(self._problem.wrt)
-        if not self._adjoint:
-            return jnp.eye(count, dtype=inputs.dtype)
-        # No simple ratio relates these weights, so the derivatives do not cancel in the probe.
-        weights = 1 + jnp.arange(count, dtype=inputs.dtype) * _GOLDEN_RATIO % 1
-        return (weights * self._magnitudes(inputs))[None]
-
-    def _magnitudes(self, inputs: Any) -> Any:
-        moving = jax.lax.stop_gradient(inputs)[jnp.array(self._problem.wrt, int)]
-        return jnp.fmax(abs(moving), 1)
-
-    def _blocks(self, function: Function, time: Any, y: Any, inputs: Any, data: Any = None) -> Any:
-        """The value of `function`, then its derivative along each direction that `y` carries."""
-        if not self._adjoint:
-            return function.forward(time, y, inputs, self._seeds(inputs), data)
-        fixed_y, fixed = jax.lax.stop_gradient((y, inputs))
-        probe = function.forward(time, fixed_y, fixed, self._seeds(fixed), data)[1]
-        return jnp.stack([function.reversible(time, y[0], inputs, data), probe])
-
-    def _integrate(self, member: Member, shared: Shared) -> _Path:
-        inputs, direction = member.inputs, shared.direction
-        blocks = 2 if self._adjoint else 1 + len(self._problem.wrt)
-        nothing = jnp.zeros((blocks, len(self._problem.rates)), inputs.dtype)
-        y0 = self._blocks(self._initial, shared.start, nothing, inputs)
-        valid = jnp.isfinite(inputs).all() & jnp.isfinite(y0[0]).all()
-        end = jnp.where(valid, member.end, shared.start)
-        saves = jnp.fmin(member.saves, end)
-
+    def forward(self) -> dict[str, Any]:
+        """Derivatives are extra states, so that they are under error control."""
+        inputs = self.member.inputs
+        seeds = jnp.eye(len(self.wrt), dtype=inputs.dtype)
         # A derivative by a large input is small, so its absolute tolerance shrinks with it.
-        sizes = jnp.ones(1, inputs.dtype) if self._adjoint else self._magnitudes(inputs)
-        atol = jnp.concatenate([shared.atol[None], shared.atol / sizes[:, None]])
-        stops = end[None] if self._method.has_dense_output else jnp.append(saves, end)
-
-        def field(clock: Any, y: Any, inputs: Any) -> Any:
-            # Diffrax may round a stage past the end, or flip the sign of an empty span.
-            clock = jax.lax.stop_gradient(jnp.clip(clock, shared.start, end))
-            return direction * self._blocks(self._rates, direction * clock, y, inputs)
-
-        solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(field),
-            self._method.solver(),
-            shared.start,
-            end,
-            None,
-            y0,
-            inputs,
-            saveat=diffrax.SaveAt(
-                subs=[diffrax.SubSaveAt(ts=saves), diffrax.SubSaveAt(t1=True)],
-                controller_state=True,
-            ),
-            stepsize_controller=Controller(
-                shared.rtol,
-                jnp.maximum(atol, jnp.finfo(atol.dtype).tiny),
-                shared.max_steps,
-                stops,
-                self._method.error_order,
-            ),
-            adjoint=(
-                diffrax.RecursiveCheckpointAdjoint(CHECKPOINTS)
-                if self._adjoint
-                else diffrax.ForwardMode()
-            ),
-            max_steps=None,
-            throw=False,
+        stepper, start = self._begin(seeds, self.magnitudes)
+        final, saved = stepper.run(
+            start, jnp.zeros((len(self.member.saves), *start.y.shape), inputs.dtype)
         )
-        assert solution.ts is not None
-        assert solution.ys is not None
-        ending: Any = solution.controller_state
-        t_last, last = jax.lax.stop_gradient(solution.ts[1][0]), solution.ys[1][0]
-        saved = jnp.where((member.saves == t_last)[:, None, None], last, solution.ys[0])
-        saved = jnp.where((member.saves == shared.start)[:, None, None], y0, saved)
-        status = jnp.where(valid, ending.status, Status.INVALID_INPUT.value)
-        return _Path(saved, valid & (member.saves <= t_last), last, t_last, status, ending.steps)
+        if not self.problem.objective:
+            return self._report(final, saved, seeds, {})
 
-    def _objective(self, member: Member, shared: Shared, path: _Path) -> Any:
-        """The loss, then its derivative along each direction."""
-        objective, inputs = self._problem.objective, member.inputs
-        assert objective
-        term = self._function([objective.term])
+        def value(function: Function, time: Any, y: Any, data: Any) -> Any:
+            return function.forward(time, y, inputs, seeds, data)[:, 0]
 
-        def share(clock: Any, y: Any, data: Any, reached: Any) -> Any:
-            needed = compute([objective.needed], input=inputs, data=data)[0] != 0
-            value = self._blocks(term, shared.direction * clock, y, inputs, data)[:, 0]
-            return jnp.where(needed & ~jnp.isnan(clock), jnp.where(reached, value, jnp.nan), 0)
+        totals = self._total(value, final, saved, final.y)
+        return self._report(final, saved, seeds[:0], {"loss": totals[0], "gradient": totals[1:]})
 
-        shares = jax.vmap(share)(member.saves, path.saved, member.data[member.slots], path.reached)
-        if objective.final is ZERO:
-            return shares.sum(axis=0)
-        time = shared.direction * path.t_last
-        final = self._blocks(self._function([objective.final]), time, path.last, inputs)[:, 0]
-        return shares.sum(axis=0) + jnp.where(path.status == Status.OK.value, final, jnp.nan)
+    def in_reverse(self) -> dict[str, Any]:
+        """The solve carries one mixed derivative as a probe.
+
+        That keeps the steps short enough for derivatives, also where the state is at rest.
+        """
+        inputs, direction = self.member.inputs, self.shared.direction
+        # No simple ratio relates these weights, so the derivatives do not cancel in the probe.
+        weights = (1 + np.arange(len(self.wrt)) * _GOLDEN_RATIO % 1).astype(inputs.dtype)
+        probe = (weights * self.magnitudes)[None]
+        stepper, start = self._begin(probe, jnp.ones(1, inputs.dtype))
+
+        def loss(saved: Any, last: Any, inputs: Any, final: Position) -> Any:
+            def value(function: Function, time: Any, y: Any, data: Any) -> Any:
+                return function.reversible(time, y[0], inputs, data)
+
+            return self._total(value, final, saved[:, None], last[None])[0]
+
+        def rates(clock: Any, y: Any, inputs: Any) -> Any:
+            return direction * self.rates.reversible(self._time(clock), y, inputs)
+
+        def cotangents(final: Position, saved: Any) -> Any:
+            return jax.grad(loss, (0, 1, 2))(saved[:, 0], final.y[0], inputs, final)
+
+        saved = jnp.zeros((len(self.member.saves), *start.y[:1].shape), inputs.dtype)
+        final, saved, pull = solve_and_pull_back(stepper, start, saved, rates, inputs, cotangents)
+        _, pull_back = jax.vjp(lambda p: self.initial.reversible(start.t, start.y[0], p), inputs)
+        total = loss(saved[:, 0], final.y[0], inputs, final)
+        gradient = (pull.inputs + pull_back(pull.y)[0])[self.wrt]
+        found = {"loss": total, "gradient": jnp.where(jnp.isnan(total), jnp.nan, gradient)}
+        return self._report(final._replace(y=final.y[:1]), saved, probe[:0], found)
+
+    def _time(self, clock: Any) -> Any:
+        """Rounding must not carry a stage past the end."""
+        return self.shared.direction * jnp.minimum(clock, self.member.end)
+
+    def _begin(self, seeds: Any, sizes: Any) -> tuple[Stepper, Position]:
+        member, shared, inputs = self.member, self.shared, self.member.inputs
+
+        def field(clock: Any, y: Any) -> Any:
+            return shared.direction * self.rates.forward(self._time(clock), y, inputs, seeds)
+
+        atol = jnp.concatenate([shared.atol[None], shared.atol / sizes[:, None]])
+        atol = jnp.maximum(atol, np.finfo(atol.dtype).tiny)
+        stepper = Stepper(
+            self.method,
+            jax.jit(field),
+            member.end,
+            member.saves,
+            shared.rtol,
+            atol,
+            shared.max_steps,
+        )
+        y = self.initial.forward(shared.start, jnp.zeros_like(atol), inputs, seeds)
+        valid = jnp.isfinite(inputs).all() & jnp.isfinite(y[0]).all()
+        return stepper, stepper.begin(shared.start, y, valid)
+
+    def _at_saves(self, final: Position, saved: Any, last: Any) -> tuple[Any, Any, Any]:
+        """The model's time and the state at each save time, and whether the member got there."""
+        saves = self.member.saves
+        reached = (final.status != Status.INVALID_INPUT.value) & (saves <= final.t)
+        states = jnp.where((saves == final.t)[:, None, None], last, saved)
+        return self.shared.direction * saves, states, reached
+
+    def _total(self, value: Any, final: Position, saved: Any, last: Any) -> Any:
+        """The objective, from `value(function, time, y, data)`."""
+
+        def share(time: Any, y: Any, reached: Any, data: Any) -> Any:
+            needed = compute([self.objective.needed], input=self.member.inputs, data=data)[0] != 0
+            term = jnp.where(reached, value(self.term, time, y, data), jnp.nan)
+            return jnp.where(needed & ~jnp.isnan(time), term, 0)
+
+        data = self.member.data[self.member.slots]
+        total = jax.vmap(share)(*self._at_saves(final, saved, last), data).sum(axis=0)
+        if self.objective.final is ZERO:
+            return total
+        at_end = value(self.final_term, self._time(final.t), last, None)
+        return total + jnp.where(final.status == Status.OK.value, at_end, jnp.nan)
 
     def _report(
-        self, member: Member, shared: Shared, path: _Path, found: dict[str, Any]
+        self, final: Position, saved: Any, seeds: Any, found: dict[str, Any]
     ) -> dict[str, Any]:
-        inputs = member.inputs
-        seeds = self._seeds(inputs)[: 0 if self._problem.objective else None]
-        outputs = jax.vmap(
-            lambda clock, y: self._outputs.forward(shared.direction * clock, y, inputs, seeds)
-        )(member.saves, path.saved)
-        reached = path.reached[:, None, None]
+        inputs, (times, states, reached) = self.member.inputs, self._at_saves(final, saved, final.y)
+        outputs = jax.vmap(lambda t, y: self.outputs.forward(t, y, inputs, seeds))(times, states)
+        reached = reached[:, None, None]
         checked = [jnp.where(reached, outputs, 0), *found.values()]
         finite = jnp.stack([jnp.isfinite(array).all() for array in checked]).all()
-        flawed = (path.status == Status.OK.value) & ~finite
+        flawed = (final.status == Status.OK.value) & ~finite
 
-        outputs = outputs.at[member.slots].set(jnp.where(reached, outputs, jnp.nan))
-        t_final = shared.direction * path.t_last
-        y_final = self._outputs(t_final, path.last[0], inputs)
+        outputs = outputs.at[self.member.slots].set(jnp.where(reached, outputs, jnp.nan))
+        t_final = self.shared.direction * final.t
+        y_final = self.outputs(t_final, final.y[0], inputs)
         return found | {
-            "status": jnp.where(flawed, Status.NOT_FINITE.value, path.status).astype(jnp.int8),
-            "steps": path.steps,
+            "status": jnp.where(flawed, Status.NOT_FINITE.value, final.status),
+            "steps": final.tried,
             "y": outputs[:, 0],
             "t_final": t_final,
-            "y_final": jnp.where(path.status == Status.INVALID_INPUT.value, jnp.nan, y_final),
+            "y_final": jnp.where(final.status == Status.INVALID_INPUT.value, jnp.nan, y_final),
             **({"jacobian": outputs[:, 1:].transpose(0, 2, 1)} if len(seeds) else {}),
         }

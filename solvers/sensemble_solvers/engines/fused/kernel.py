@@ -68,7 +68,10 @@ class FusedKernel:
         self, batch: Batch, report: Callable[[int], None], transfers: Transfers
     ) -> dict[str, Any]:
         size = batch.size
-        results = {"status": np.empty(size, np.int8), "steps": np.empty(size, np.int32)}
+        results: dict[str, Any] = {
+            "status": np.empty(size, np.int8),
+            "steps": np.empty(size, np.int32),
+        }
         for name, shape in self._problem.result_shapes(batch.clock.saves.shape[1]).items():
             results[name] = np.empty((size, *shape), self._dtype)
         groups = -(-size // self._lanes)

@@ -12,7 +12,8 @@ def economise(series: Sequence[Fraction], low: float, high: float, terms: int) -
     chebyshev = [[Fraction(1)], [-middle / radius, 1 / radius]]
     while len(chebyshev) < len(series):
         older, newer = chebyshev[-2:]
-        triples = zip([0, *newer], [*newer, 0], [*older, 0, 0], strict=True)
+        zero = Fraction(0)
+        triples = zip([zero, *newer], [*newer, zero], [*older, zero, zero], strict=True)
         chebyshev.append(
             [2 * (raised - middle * same) / radius - old for raised, same, old in triples]
         )

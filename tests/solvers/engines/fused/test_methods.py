@@ -42,7 +42,7 @@ def step_errors(tableau, lengths, theta):
     for length in lengths:
         table = np.array([STARTS, np.full_like(STARTS, length), exact(STARTS)])
         library.function("step")(table.ctypes.data, -(-workspace.ctypes.data // 64) * 64)
-        yield np.abs(table[:2] - exact(STARTS + [[length], [theta * length]])).max(axis=1)
+        yield np.abs(table[:2] - exact(STARTS + length * np.array([[1], [theta]]))).max(axis=1)
 
 
 @pytest.mark.parametrize("name", METHODS)
