@@ -8,6 +8,9 @@ import pytest
 
 from sensemble_solvers.engines import ENGINES
 
+_JULIA = ENGINES["diffeqgpu"].describe()
+needs_julia = pytest.mark.skipif(not _JULIA.available, reason=_JULIA.detail)
+
 
 def load_cases(folder):
     paths = sorted((Path(__file__).parent / "cases" / folder).glob("*.json"))
@@ -54,7 +57,10 @@ def as_vjp(case):
 
 
 def engine_params():
-    return [pytest.param(name) for name in ENGINES]
+    """Every engine. One that is not installed is skipped, with its own words for why."""
+    return [
+        pytest.param(name, marks=needs_julia if name == "diffeqgpu" else ()) for name in ENGINES
+    ]
 
 
 MODES = [

@@ -14,7 +14,17 @@ import time
 from collections.abc import Mapping
 from typing import IO, Any
 
+from sensemble_solvers import devices
+
 _PARENT_CHECK_SECONDS = 0.25
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Another library's array travels as NumPy's, so that the child need not load it."""
+        if devices.library_of(value):
+            return devices.as_numpy(value).__reduce_ex__(5)
+        return NotImplemented
 
 
 class Channel:
@@ -25,7 +35,7 @@ class Channel:
     def send(self, message: Any) -> None:
         """A message to a process that has ended is dropped: `receive` reports the end."""
         with self._sending, contextlib.suppress(OSError, ValueError):
-            pickle.dump(message, self._outgoing, protocol=5)
+            _Pickler(self._outgoing, protocol=5).dump(message)
             self._outgoing.flush()
 
     def receive(self) -> Any:
@@ -37,19 +47,27 @@ class Channel:
 
 
 class Child(Channel):
-    """Runs `module`, which calls `connect_to_parent`."""
+    """Runs `main` of `module`, which calls `connect_to_parent`. It prints to standard error."""
 
-    def __init__(self, module: str, environment: Mapping[str, str]) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,  # Ctrl-C is for the parent, which then decides.
-        )
-        assert self._process.stdin
-        assert self._process.stdout
-        super().__init__(self._process.stdout, self._process.stdin)
+    def __init__(
+        self, module: str, environment: Mapping[str, str], first_import: str | None = None
+    ) -> None:
+        program = f"import {first_import or 'sys'}, {module} as child; child.main()"
+        (their_input, outgoing), (incoming, their_output) = os.pipe(), os.pipe()
+        super().__init__(os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb"))
+        arguments = map(str, (os.getpid(), their_input, their_output))
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                pass_fds=(their_input, their_output),
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the parent, which then decides.
+            )
+        finally:
+            os.close(their_input)
+            os.close(their_output)
         self.pid = self._process.pid
 
     def kill(self) -> None:
@@ -66,12 +84,11 @@ class Child(Channel):
 
 
 def connect_to_parent() -> Channel:
-    """Take over standard input and output. What libraries print then goes to standard error."""
-    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
-    return channel
+    parent, incoming, outgoing = map(int, sys.argv[1:])
+    for descriptor in (incoming, outgoing):
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    return Channel(os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb"))
 
 
 def _end_with(parent: int) -> None:

@@ -3,12 +3,13 @@
 from sensemble_solvers.execution import execute
 from sensemble_solvers.result import Result
 
+from ._isolated import run_isolated
 from ._jobs import JobLike, as_job
 from ._progress import Listener, listening
 
 
 def run(job: JobLike, *, progress: bool | Listener = False) -> Result:
-    """Run a job in this process.
+    """Run a job on this machine.
 
     Args:
         job: A `Job`, a dict, the path of a YAML or JSON file, or such a file's text.
@@ -17,8 +18,8 @@ def run(job: JobLike, *, progress: bool | Listener = False) -> Result:
 
     Raises:
         JobError: The job is refused. Members that fail do not raise: read `result["status"]`.
-        JobTimeoutError: The job ran past `solver.timeout`.
+        JobFailedError: The job ran past `solver.timeout`, or its engine failed.
     """
     checked = as_job(job)
     with listening(progress) as listener:
-        return execute(checked, listener)
+        return execute(checked, listener, run_isolated)

@@ -1,4 +1,4 @@
-"""Where arrays live. Every copy between the host and a device is made, and counted, here."""
+"""Where arrays live. Every copy between the host and a device is counted here."""
 
 import sys
 from dataclasses import dataclass
@@ -71,11 +71,16 @@ def as_library(array: Any, library: str | None) -> Any:
         return jax.device_put(array, jax_device(HOST))
 
 
+def count_upload(size: int, device: str, transfers: Transfers) -> None:
+    """For an engine whose arrays are not JAX's, and which makes the copy itself."""
+    if not is_host(device):
+        transfers.host_to_device += size
+
+
 def to_device(array: NDArray[Any], device: str, transfers: Transfers) -> Any:
     import jax
 
-    if not is_host(device):
-        transfers.host_to_device += array.nbytes
+    count_upload(array.nbytes, device, transfers)
     return jax.device_put(array, jax_device(device))
 
 

@@ -5,28 +5,36 @@ from collections.abc import Callable
 
 from . import devices
 from .analyses.memberwise import solve_span, warnings_for
+from .engines.contract import Engine
 from .errors import JobError, format_bytes
 from .lowering import Task, lower
 from .machine import available_memory
 from .progress import Monitor, Progress
 from .result import Result
-from .routing import choose_route
+from .routing import choose_engine, choose_route
 from .spec import Job
 
 _ALWAYS_FITS = 32_000_000
 """Below this, asking the system for its free memory would cost more than the job."""
 
 
-def execute(job: Job, listener: Callable[[Progress], object] | None = None) -> Result:
+def execute(
+    job: Job,
+    listener: Callable[[Progress], object] | None = None,
+    isolate: Callable[[Engine, Job, Monitor], Result] | None = None,
+) -> Result:
+    """`isolate` runs the job if its engine needs a process of its own."""
     began = time.perf_counter()
     task = lower(job)
     if task.result_bytes > _ALWAYS_FITS:
         require_room(task, available_memory(), "the free memory")
-    size = task.members.size
-    route = choose_route(task)
-    result = solve_span(task, route, slice(0, size), Monitor(size, listener, job.solver.timeout))
-    status = devices.to_host(result["status"], route.device, result.transfers)
-    result.warnings = warnings_for(task, status)
+    monitor = Monitor(task.members.size, listener, job.solver.timeout)
+    if isolate and (engine := choose_engine(task)[0]).needs_own_process:
+        result = isolate(engine, job, monitor)
+    else:
+        result = solve_span(task, choose_route(task), slice(0, task.members.size), monitor)
+        status = devices.to_host(result["status"], result.route.device, result.transfers)
+        result.warnings = warnings_for(task, status)
     if library := task.members.library:
         result.arrays = {name: devices.as_library(a, library) for name, a in result.items()}
     result.timings.total = time.perf_counter() - began

@@ -69,6 +69,14 @@ class Clock:
 
 
 @dataclass(frozen=True)
+class Resident:
+    """The ensemble's whole table [member, column], which the engine already holds on its device."""
+
+    table: Any
+    first_row: int
+
+
+@dataclass(frozen=True)
 class Batch:
     """The numbers of some members, all in the job's precision."""
 
@@ -84,3 +92,5 @@ class Batch:
     atol: NDArray[Any]
     """[state]."""
     max_steps: int
+    resident: Resident | None = None
+    """If given, it has the values of `columns`, which need not be copied to the device."""

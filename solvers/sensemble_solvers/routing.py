@@ -33,7 +33,9 @@ def choose_engine(task: Task) -> tuple[Engine, list[str]]:
             return engine, [f"{engine.name}: the first engine that can run the job", *passed_over]
         else:
             return engine, [f"{engine.name}: the fastest engine for members held on the host"]
-    first, *others = {str(refusal): refusal for refusal in refusals.values()}.values()
+    # That an engine lacks the method says least, so the engines that have it speak first.
+    ranked = sorted(refusals.values(), key=lambda refusal: refusal.field == "solver.method")
+    first, *others = {str(refusal): refusal for refusal in ranked}.values()
     raise JobError(first.field, "\n".join([first.reason, *map(str, others)]))
 
 

@@ -1,12 +1,16 @@
 """`sensemble engines`."""
 
 import json
+from typing import Annotated
 
 import typer
 
 import sensemble
 from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.errors import quote, suggest
 
+from ..faults import UsageError
+from . import julia_setup
 from .options import Json, Server
 from .summary import table
 
@@ -31,3 +35,19 @@ def engines(context: typer.Context, as_json: Json = False, server: Server = None
     print("\n".join(table([["engine", *lists], *rows])), end="\n\n")
     for engine in found:
         print(f"{engine['name']}: {engine['detail']}")
+
+
+@app.command()
+def install(
+    engine: Annotated[str, typer.Argument(help="diffeqgpu. The others come with Sensemble.")],
+    cuda: Annotated[
+        bool | None, typer.Option(help="Add CUDA. Default: if there is an NVIDIA driver.")
+    ] = None,
+) -> None:
+    """Download and precompile what an engine needs."""
+    if engine not in ENGINES:
+        raise UsageError(f"There is no engine {quote(engine)}. {suggest(engine, ENGINES)}")
+    if engine == "diffeqgpu":
+        julia_setup.install(cuda)
+    else:
+        print(f"{engine} comes with Sensemble, and is ready.")

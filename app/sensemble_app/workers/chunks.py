@@ -4,6 +4,7 @@ import functools
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from sensemble_solvers import __version__, devices
 from sensemble_solvers.analyses.memberwise import solve_span, warnings_for
 from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.engines.memo import Memo
 from sensemble_solvers.errors import JobError, JobFailedError
 from sensemble_solvers.formats.job_file import parse_json
 from sensemble_solvers.formats.results import is_shared
@@ -25,6 +27,8 @@ from ..logs import log
 from ..store.files import Files
 from ..store.ids import kept_id
 from .executor import Dropped, Event, Failed, Finished, Order, Outdated, Place, Progressed
+
+_resident: Memo[Any] = Memo(capacity=8)
 
 
 class AbortedError(Exception):
@@ -63,7 +67,10 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
         report(Progressed(order.ticket, now.phase, now.done, dict(route), build))
 
     began = time.perf_counter()
+    placing = devices.Transfers()
+    task = _with_resident_table(task, order, placing)
     result = solve_span(task, route, slice(*order.span), Monitor(task.members.size, listen))
+    result.transfers.host_to_device += placing.host_to_device
     arrays = {n: devices.to_host(a, route.device, result.transfers) for n, a in result.items()}
     order.files.write_chunk(order.job_id, order.span, arrays, facts_of(result))
     seconds = time.perf_counter() - began - result.timings.compile
@@ -86,6 +93,19 @@ def _task(job_id: str, spec: bytes, files: Files, place: Place) -> Task:
 @functools.lru_cache(maxsize=64)
 def _tensor(files: Files, tensor_id: str) -> Any:
     return files.read_tensor(tensor_id)
+
+
+def _with_resident_table(task: Task, order: Order, transfers: devices.Transfers) -> Task:
+    """A parameter tensor goes to the device once, and stays for later chunks and jobs."""
+    tensor_id = task.job.ensemble and task.job.ensemble.tensor
+    if not isinstance(tensor_id, str) or devices.is_host(order.place.device):
+        return task
+
+    def place() -> Any:
+        table = np.ascontiguousarray(_tensor(order.files, tensor_id), task.dtype)
+        return ENGINES[order.place.engine].hold(table, order.place.device, transfers)
+
+    return replace(task, resident_table=_resident.get((tensor_id, task.dtype), place))
 
 
 def _summarise(order: Order, task: Task) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from sensemble._process import Child
 from sensemble_solvers import devices
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.contract import EngineInfo
-from sensemble_solvers.machine import cache_directory
+from sensemble_solvers.errors import SensembleError
 
 from ..faults import Fault
 from ..logs import log
-from .executor import Crashed, Dropped, Event, Order, Place, Progressed
+from .executor import Crashed, Dropped, Event, Failed, Order, Place, Progressed
+from .process import READY, SPENT
 
 _ALWAYS_WARM = Place("fused", devices.HOST)
 _ABORT_GRACE_SECONDS = 0.75
@@ -24,20 +25,16 @@ _RESTART_PAUSE_SECONDS = 0.5
 
 
 def _environment() -> dict[str, str]:
-    defaults = {
-        "JAX_COMPILATION_CACHE_DIR": str(cache_directory() / "jax"),
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        # Equinox's checks call back into Python, and JAX caches no program that does.
-        "EQX_ON_ERROR": "nan",
-    }
-    return defaults | {k: v for k, v in os.environ.items() if k.upper() != "SENSEMBLE_API_KEYS"}
+    return {k: v for k, v in os.environ.items() if k.upper() != "SENSEMBLE_API_KEYS"}
 
 
 class _Worker:
     """Threads do the reading and the writing, so that a stuck process holds up nobody."""
 
     def __init__(self, place: Place, listen: Callable[["_Worker"], None]) -> None:
-        self.place, self.child = place, Child(f"{__package__}.process", _environment())
+        self.place, engine = place, ENGINES[place.engine]
+        environment = _environment() | engine.environment()
+        self.child = Child(f"{__package__}.process", environment, engine.first_import)
         self.tickets: set[int] = set()
         self.is_ready = self.was_killed = False
         self.outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -85,7 +82,11 @@ class LocalExecutor:
 
     def submit(self, order: Order) -> None:
         with self._lock:
-            worker = self._worker(order.place)
+            try:
+                worker = self._worker(order.place)
+            except (SensembleError, OSError) as error:
+                self._listener(Failed(order.ticket, "unavailable", f"No worker can start: {error}"))
+                return
             worker.tickets.add(order.ticket)
             worker.outbox.put(order)
 
@@ -121,18 +122,27 @@ class LocalExecutor:
     def _listen(self, worker: _Worker) -> None:
         try:
             while True:
-                if not isinstance(message := worker.child.receive(), Event):
+                if (message := worker.child.receive()) == READY:
                     worker.is_ready = True
-                    continue
-                if not isinstance(message, Progressed):
-                    worker.tickets.discard(message.ticket)
-                self._listener(message)
+                elif message == SPENT:
+                    self._forget(worker)
+                else:
+                    if not isinstance(message, Progressed):
+                        worker.tickets.discard(message.ticket)
+                    self._listener(message)
+                    if not worker.tickets and self._workers.get(worker.place) is not worker:
+                        worker.kill()
         except EOFError:
             self._replace(worker)
 
-    def _replace(self, worker: _Worker) -> None:
+    def _forget(self, worker: _Worker) -> None:
+        """The next order for its place starts a new worker."""
         with self._lock:
-            del self._workers[worker.place]
+            if self._workers.get(worker.place) is worker:
+                del self._workers[worker.place]
+
+    def _replace(self, worker: _Worker) -> None:
+        self._forget(worker)
         worker.outbox.put(None)
         cause = worker.child.wait()
         level = logging.INFO if worker.was_killed else logging.WARNING

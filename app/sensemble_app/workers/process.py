@@ -1,22 +1,25 @@
 """A worker process. It is sent its engine's name, then orders, and tickets to abort."""
 
+import contextlib
 import os
 import queue
 import threading
 
 from sensemble._process import Channel, connect_to_parent
 from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.engines.contract import Engine
+from sensemble_solvers.errors import SensembleError
 
 from ..logs import log_to_stderr
 from .chunks import AbortedError, run_order
 from .executor import Order, Progressed
 
-READY = "ready"
+READY, SPENT = "ready", "spent"
 
 
 class _Worker:
-    def __init__(self, parent: Channel) -> None:
-        self._parent = parent
+    def __init__(self, parent: Channel, engine: Engine) -> None:
+        self._parent, self._engine = parent, engine
         self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
         self._wanted: set[int] = set()
 
@@ -35,7 +38,10 @@ class _Worker:
         try:
             while True:
                 order = self._orders.get()
-                self._parent.send(run_order(order, self._report))
+                outcome = run_order(order, self._report)
+                if self._engine.is_spent():
+                    self._parent.send(SPENT)
+                self._parent.send(outcome)
                 self._wanted.discard(order.ticket)
         finally:
             os._exit(1)  # The dispatcher deals with a dead worker, but not with half of one.
@@ -50,14 +56,11 @@ def main() -> None:
     parent = connect_to_parent()
     log_to_stderr()
     engine = ENGINES[parent.receive()]
-    worker = _Worker(parent)
+    worker = _Worker(parent, engine)
     threading.Thread(target=worker.listen, daemon=True).start()
-    engine.warm_up()
+    with contextlib.suppress(SensembleError):  # The first order meets it again, and reports it.
+        engine.warm_up()
     for _ in range(engine.concurrency - 1):
         threading.Thread(target=worker.work, daemon=True).start()
     parent.send(READY)
     worker.work()
-
-
-if __name__ == "__main__":
-    main()

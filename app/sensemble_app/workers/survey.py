@@ -3,5 +3,6 @@
 from sensemble._process import connect_to_parent
 from sensemble_solvers.engines import ENGINES
 
-if __name__ == "__main__":
+
+def main() -> None:
     connect_to_parent().send([engine.describe() for engine in ENGINES.values()])

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from numpy.typing import NDArray
+
 from ..devices import Transfers
 from ..errors import JobError, quote, suggest
 from ..lowering import Task
@@ -37,6 +39,9 @@ class Engine(ABC):
     modes: ClassVar[tuple[str, ...]]
     concurrency: ClassVar[int] = 4
     """How many threads of one process should run its kernels at once."""
+    needs_own_process: ClassVar[bool] = False
+    first_import: ClassVar[str | None] = None
+    """A module that a process for this engine must import before any other."""
 
     def refusal(self, task: Task) -> JobError | None:
         """Why this engine cannot run the task, as far as shows without loading a compiler."""
@@ -54,6 +59,18 @@ class Engine(ABC):
 
     @abstractmethod
     def describe(self) -> EngineInfo: ...
+
+    def environment(self) -> dict[str, str]:
+        """Variables to set for a process that is started for this engine."""
+        return {}
+
+    def is_spent(self) -> bool:
+        """Whether this process holds so much that it cannot free that it should be replaced."""
+        return False
+
+    def hold(self, array: NDArray[Any], device: str, transfers: Transfers) -> Any:
+        """The array on `device`, as this engine's kernels take a resident table."""
+        return array
 
     @abstractmethod
     def warm_up(self) -> None:
@@ -77,5 +94,5 @@ def method_by_tolerance(task: Task, high_order: str, up_to: float) -> tuple[str,
     if task.job.solver.method != "auto":
         return task.job.solver.method, []
     if task.rtol <= up_to:
-        return high_order, [f"{high_order}: order 8 takes less work at rtol {task.rtol:g}"]
-    return "tsit5", [f"tsit5: order 5 takes less work at rtol {task.rtol:g}"]
+        return high_order, [f"{high_order}: its high order takes less work at rtol {task.rtol:g}"]
+    return "tsit5", [f"tsit5: its few stages take less work at rtol {task.rtol:g}"]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import JobError, suggest
-from ..problem import Batch, Problem
+from ..problem import Batch, Problem, Resident
 from ..spec import Job
 from .arrays import TensorSource, require_shape, resolve
 from .equations import Equations, constant_value, lower_equations
@@ -35,6 +35,8 @@ class Task:
     dtype: str
     rtol: float
     atol: list[float]
+    resident_table: Any = None
+    """From `Engine.hold`."""
 
     @property
     def problem(self) -> Problem:
@@ -75,6 +77,7 @@ class Task:
     def batch(self, span: slice) -> Batch:
         """The numbers of the members in `span`. Arrays of the right type are not copied."""
         inputs = (self.equations.inputs[name] for name in self.members.names)
+        table = self.resident_table
         with np.errstate(over="ignore"):  # The member's status reports it.
             return Batch(
                 size=span.stop - span.start,
@@ -85,6 +88,7 @@ class Task:
                 rtol=self.rtol,
                 atol=self._cast(self.atol),
                 max_steps=self.job.solver.max_steps,
+                resident=None if table is None else Resident(table, span.start),
             )
 
     def _cast(self, values: Any) -> NDArray[Any]:

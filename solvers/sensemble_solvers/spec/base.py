@@ -25,6 +25,8 @@ RESERVED_NAMES = frozenset({"t", "and", "or", "not"})
 
 def refusal(reason: str, key: object = None) -> PydanticCustomError:
     """An error for a validator to raise, about its own field or about `key` inside it."""
+    if isinstance(key, str):  # Half a surrogate pair would fail inside pydantic.
+        key = key.encode(errors="replace").decode()
     return PydanticCustomError("refusal", "{reason}", {"key": key, "reason": reason})
 
 

@@ -37,10 +37,12 @@ class Solver(Spec):
         "verify": "Run the job again with a smaller rtol and compare."
     }
 
-    engine: str = Field(default="auto", description="auto, fused or diffrax.", examples=["fused"])
+    engine: str = Field(
+        default="auto", description="auto, fused, diffrax or diffeqgpu.", examples=["fused"]
+    )
     method: str = Field(
         default="auto",
-        description="auto, tsit5, dop853 (fused) or dopri8 (diffrax).",
+        description="auto, tsit5, or another method that the engine lists.",
         examples=["tsit5"],
     )
     device: Annotated[str, AfterValidator(_check_device)] = Field(

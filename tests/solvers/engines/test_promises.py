@@ -8,6 +8,7 @@ from sensemble_solvers.engines import ENGINES
 from tests.conformance import MODES, engine_params
 from tests.jobs import LORENZ, TIGHT, decay, lorenz_by_scipy, one_state
 
+ORDERS = {"tsit5": 5, "dop853": 8, "dopri8": 8, "vern7": 7, "vern9": 9, "rodas4": 4, "rodas5p": 5}
 engines = pytest.mark.parametrize("engine", engine_params())
 modes = pytest.mark.parametrize(("engine", "mode"), MODES)
 
@@ -171,7 +172,7 @@ def test_float32_stays_float32(engine):
 )
 def test_error_falls_with_steps_at_the_order_of_the_method(engine, method):
     """Ten turns of a Kepler orbit, which then stands where it began."""
-    order = {"tsit5": 5, "dop853": 8, "dopri8": 8, "vern7": 7, "vern9": 9}[method]
+    order = ORDERS[method]
     model = {
         "states": {"x": 0.5, "y": 0, "u": 0, "v": "sqrt(3)"},
         "definitions": {"r3": "(x^2 + y^2)^1.5"},

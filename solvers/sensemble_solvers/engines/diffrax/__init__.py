@@ -2,10 +2,15 @@
 
 import functools
 import importlib
+import os
 from importlib.metadata import version
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ... import devices
 from ...lowering import Task
+from ...machine import cache_directory
 from ...result import Route
 from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
 
@@ -28,6 +33,20 @@ class DiffraxEngine(Engine):
     def describe(self) -> EngineInfo:
         found = devices.jax_device_names()
         return EngineInfo(self.name, True, found, [*self.methods], [*self.modes], self.build())
+
+    def environment(self) -> dict[str, str]:
+        defaults = {
+            "JAX_COMPILATION_CACHE_DIR": str(cache_directory() / "jax"),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
+        return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+    def hold(self, array: NDArray[Any], device: str, transfers: devices.Transfers) -> Any:
+        import jax
+
+        with jax.enable_x64(True):
+            return devices.to_device(array, device, transfers)
 
     def warm_up(self) -> None:
         importlib.import_module(f"{__name__}.kernel")

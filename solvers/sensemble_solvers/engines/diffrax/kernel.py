@@ -90,7 +90,13 @@ class DiffraxKernel:
             for first in range(0, size, self._chunk):
                 # Padding repeats the last member, so it never takes more steps than the rest.
                 rows = np.minimum(np.arange(first, first + self._chunk), size - 1)
-                found = self._solve(send(_members(batch, rows)), shared)
+                members = send(_members(batch, rows))
+                if resident := batch.resident:
+                    where = send((resident.first_row + rows, np.array(list(batch.columns))))
+                    members = members._replace(
+                        inputs=_inputs(members.inputs, resident.table, *where)
+                    )
+                found = self._solve(members, shared)
                 done = min(first + self._chunk, size)
                 collector.add(first, done, jax.block_until_ready(found))
                 report(done)
@@ -101,14 +107,21 @@ def _members(batch: Batch, rows: NDArray[Any]) -> Member:
     def take(array: NDArray[Any]) -> NDArray[Any]:
         return np.take(array, rows, axis=0, mode="clip")
 
-    inputs = np.tile(batch.defaults, (len(rows), 1))
-    for index, column in batch.columns.items():
-        inputs[:, index] = column[rows]
+    inputs = batch.defaults  # `_inputs` adds the columns of a resident table.
+    if batch.resident is None:
+        inputs = np.tile(inputs, (len(rows), 1))
+        for index, column in batch.columns.items():
+            inputs[:, index] = column[rows]
     clock = batch.clock
     data = np.empty((len(rows), clock.saves.shape[1], len(batch.data)), inputs.dtype)
     for index, column in enumerate(batch.data):
         data[:, :, index] = take(column)
     return Member(inputs, take(clock.ends), take(clock.saves), take(clock.slots), data)
+
+
+@jax.jit
+def _inputs(defaults: Any, table: Any, rows: Any, indices: Any) -> Any:
+    return jnp.tile(defaults, (len(rows), 1)).at[:, indices].set(table[rows])
 
 
 class _HostArrays:

@@ -1,0 +1,99 @@
+# One step of each kind of method, written out from its tableau when it is compiled.
+#
+# `attempt` returns the new state, its slope, the error estimate and the stages. `dense_terms`
+# prepares the stages for `interpolate`, at a fraction θ of the step.
+
+stage(i) = Symbol(:k, i)
+
+"The sum of the stages with these weights, in the precision `T`."
+function combination(weights, T)
+    terms = [(T(weight), stage(i)) for (i, weight) in enumerate(weights) if weight != 0]
+    isempty(terms) && return :(zero(u))
+    return foldl(terms[2:end]; init = :($(terms[1][1]) * $(terms[1][2]))) do total, (weight, k)
+        :(add_scaled($total, $weight, $k))
+    end
+end
+
+@inline add_scaled(total, weight, k) = map((a, b) -> muladd(weight, b, a), total, k)
+
+"Exactly `t_new` at the end: rounding must not carry a stage past it."
+stage_time(node, T) = node ≈ 1 ? :t_new : :(t + $(T(node)) * h)
+
+function explicit_stage(a, i, T)
+    point = :(add_scaled(u, h, $(combination(a[i, :], T))))
+    return :($(stage(i)) = field($(stage_time(sum(a[i, :]), T)), $point))
+end
+
+@generated function attempt(method::Explicit, field, t::T, t_new, u, k1) where {T}
+    (; stages, a, b, error) = tableau(method)
+    ends_at_new_state = a[stages, 1:stages] == b
+    return quote
+        h = t_new - t
+        $((explicit_stage(a, i, T) for i in 2:stages)...)
+        u_new = add_scaled(u, h, $(combination(b, T)))
+        slope = $(ends_at_new_state ? stage(stages) : :(field(t_new, u_new)))
+        return u_new, slope, h * $(combination(error, T)), ($(stage.(1:stages)...),)
+    end
+end
+
+@generated function dense_terms(method::Explicit, field, t::T, t_new, u, u_new, ks) where {T}
+    (; stages, a, dense) = tableau(method)
+    return quote
+        h = t_new - t
+        ($(stage.(1:stages)...),) = ks
+        $((explicit_stage(a, i, T) for i in (stages + 1):size(a, 1))...)
+        return ($((:(h * $(combination(weights, T))) for weights in eachcol(dense))...),)
+    end
+end
+
+@inline horner(θ, term) = term
+@inline horner(θ, term, higher...) = add_scaled(term, θ, horner(θ, higher...))
+
+@inline interpolate(::Explicit, θ, u, terms) = horner(θ, u, terms...)
+
+@generated function attempt(method::Rosenbrock, field, t::T, t_new, u, slope) where {T}
+    (; stages, a, nodes, coupling, drift, gamma) = tableau(method)
+    solves = map(1:stages) do i
+        rate = :(field($(stage_time(nodes[i], T)), u + $(combination(a[i, :], T))))
+        pushed = :(add_scaled($(i == 1 ? :slope : rate), $(T(drift[i])) * h, by_time))
+        :($(stage(i)) = linear_solve(matrix, add_scaled($pushed, inv(h), $(combination(coupling[i, :], T)))))
+    end
+    return quote
+        h = t_new - t
+        by_state, by_time = linearisation(field, t, u)
+        matrix = one(by_state) / ($(T(gamma)) * h) - by_state
+        $(solves...)
+        u_new = u + $(combination(a[end, :], T))
+        return u_new, field(t_new, u_new), $(stage(stages)), ($(stage.(1:stages)...),)
+    end
+end
+
+@generated function dense_terms(method::Rosenbrock, field, t::T, t_new, u, u_new, ks) where {T}
+    (; stages, dense) = tableau(method)
+    return quote
+        ($(stage.(1:stages)...),) = ks
+        return (u_new - u, $((combination(weights, T) for weights in eachrow(dense))...))
+    end
+end
+
+@inline interpolate(::Rosenbrock, θ, u, terms) =
+    add_scaled(u, θ, add_scaled(terms[1], 1 - θ, horner(θ, Base.tail(terms)...)))
+
+"One member's rates by the clock, which is `direction` times the model's time and always rises."
+struct Field{Model,T,Inputs}
+    model::Model
+    direction::T
+    p::Inputs
+end
+
+# Inlining the model into every stage would multiply the time to compile it.
+@noinline (f::Field)(clock, u) =
+    f.direction * on_duals(f.model.rates, f.direction * clock, u, f.p, ())
+
+@inline function linearisation(f::Field, clock, u::SVector{S}) where {S}
+    time = f.direction * clock
+    # A slope that is infinite at one point, as that of sqrt at 0, is left to the step control.
+    usable(entries) = map(x -> is_finite(x) ? x : zero(x), entries)
+    by_state = SMatrix{S,S}(usable(on_duals(f.model.by_state, time, u, f.p, ())))
+    return f.direction * by_state, usable(on_duals(f.model.by_time, time, u, f.p, ()))
+end

@@ -1,0 +1,92 @@
+"""Checks that need Julia in their own process. `test_engine` runs this file's `main`."""
+
+import gc
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import sensemble
+from sensemble_solvers import devices
+from sensemble_solvers.analyses.memberwise import solve_span
+from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.engines.diffeqgpu.runtime import JuliaArray, call
+from sensemble_solvers.lowering import lower
+from sensemble_solvers.progress import Monitor
+from sensemble_solvers.routing import choose_route
+from tests.jobs import LORENZ, lorenz_by_scipy
+
+
+def in_julia(array, expression):
+    from juliacall import Main
+
+    return Main.seval(f"let a = Sensemble.OBJECTS[{array.handle.number}]; {expression}; end")
+
+
+def memory_is_shared_with_axes_reversed():
+    table = np.arange(6.0).reshape(2, 3).copy()
+    borrowed, alive = JuliaArray.borrow(table), weakref.ref(table)
+    assert in_julia(borrowed, "size(a), a[3, 1]") == ((3, 2), 2.0)
+    in_julia(borrowed, "a[1, 2] = -1")
+    assert table[1, 0] == -1
+    assert np.shares_memory(np.from_dlpack(borrowed), table)
+    del table
+    assert alive() is not None
+    del borrowed
+    gc.collect()
+    assert alive() is None
+
+
+def julia_frees_only_what_python_has_let_go():
+    before = call("object_count")
+    owned = JuliaArray.empty((1000, 2), "float64", "cpu")
+    in_julia(owned, "a .= 7; nothing")
+    view = np.from_dlpack(owned)
+    del owned
+    gc.collect()
+    assert call("object_count") == before + 1
+    assert (view == 7).all()
+    del view
+    assert call("object_count") == before
+
+
+def an_error_is_typed_and_short():
+    with pytest.raises(sensemble.JobFailedError, match=r"^Julia raised: .*boom.{0,80}$") as error:
+        call("define", 'error("boom")')
+    assert error.value.code == "engine_error"
+
+
+def device_parameters_give_a_device_jacobian(device, dtype, rtol, wanted_error):
+    table = np.array([[10, 28, 8 / 3], [10, 27, 8 / 3]], dtype)
+    job = {
+        "model": LORENZ,
+        "ensemble": {"columns": ["sigma", "rho", "beta"], "tensor": table},
+        "time": {"end": 10, "save": {"every": 1}},
+        "analysis": {"kind": "jacobian"},
+        "solver": {"method": "tsit5", "rtol": rtol, "atol": rtol},
+    }
+    task = lower(
+        sensemble.Job(**job | {"solver": job["solver"] | {"engine": "diffeqgpu"}})
+    ).on_device(device)
+    held = ENGINES["diffeqgpu"].hold(table, device, devices.Transfers())
+    other = sensemble.run(job)["jacobian"]
+    table[:] = np.nan  # Only the device's copy is left to read.
+    result = solve_span(
+        replace(task, resident_table=held), choose_route(task), slice(0, 2), Monitor(2)
+    )
+    found = result["jacobian"]
+    assert (found.device, found.dtype, result.transfers.device_to_host) == (device, dtype, 0)
+    assert not in_julia(found, "a isa Array")
+    for wanted in (other, np.array([lorenz_by_scipy(rho, range(11))[1] for rho in (28, 27)])):
+        error = np.abs(np.asarray(found) - wanted).max() / np.abs(wanted).max()
+        print(f"{dtype} on {device}: {error:.1e} of the largest entry")
+        assert error < wanted_error
+
+
+def main(device):
+    memory_is_shared_with_axes_reversed()
+    julia_frees_only_what_python_has_let_go()
+    an_error_is_typed_and_short()
+    device_parameters_give_a_device_jacobian(device, "float32", 1e-6, 1e-2)
+    device_parameters_give_a_device_jacobian(device, "float64", 1e-11, 1e-6)

@@ -1,0 +1,158 @@
+"""The real engine, where it is installed; and what is said where it is not."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+import sensemble
+from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.engines.diffeqgpu import installation
+from tests.conformance import assert_meets, load_cases, needs_julia, with_settings
+from tests.jobs import ROOT, TIGHT, decay, endless, many_chunks, one_state
+from tests.servers import command, has_ended, until
+
+ENGINE, JULIA = ENGINES["diffeqgpu"], {"engine": "diffeqgpu"}
+SIMULATED = {"SENSEMBLE_SIMULATE_DEVICE": "1"}
+
+
+def needs_package(name):
+    if name not in installation.find().versions:
+        pytest.skip(f"the Julia project lacks {name}")
+
+
+def test_without_it_every_place_says_the_same_and_auto_goes_elsewhere(monkeypatch, tmp_path):
+    monkeypatch.setenv(installation.EXECUTABLE_VARIABLE, sys.executable)
+    monkeypatch.setenv(installation.PROJECT_VARIABLE, str(tmp_path))
+    info = ENGINE.describe()
+    assert not info.available
+    assert "sensemble engines install diffeqgpu" in info.detail
+    assert info.detail in command("engines").stdout
+    for solver in (JULIA, {"method": "vern9"}):
+        with pytest.raises(sensemble.JobError) as refusal:
+            sensemble.run(decay(solver=solver))
+        assert refusal.value.reason.startswith(info.detail)
+    assert sensemble.run(decay()).route.engine == "fused"
+
+
+def test_the_missing_packages_are_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(installation, "require_juliacall", lambda: None)
+    monkeypatch.setenv(installation.EXECUTABLE_VARIABLE, sys.executable)
+    monkeypatch.setenv(installation.PROJECT_VARIABLE, str(tmp_path))
+    (tmp_path / "Manifest.toml").write_text('[[deps.PythonCall]]\nversion = "0.9.34"\n')
+    assert "lacks the Julia packages DiffEqGPU, Sensemble" in ENGINE.describe().detail
+    monkeypatch.setenv(installation.EXECUTABLE_VARIABLE, str(tmp_path / "julia"))
+    assert "finds no Julia" in ENGINE.describe().detail
+
+
+@needs_julia
+def test_the_julia_packages_own_tests():
+    needs_package("JLArrays")
+    found, tests = installation.find(), installation.package_folder() / "test" / "runtests.jl"
+    subprocess.run([found.executable, f"--project={found.project}", tests], check=True)
+
+
+@needs_julia
+@pytest.mark.parametrize("device", ["cpu:1", pytest.param("gpu:0", marks=pytest.mark.gpu)])
+def test_arrays_on_a_device_and_across_the_boundary(device):
+    if device == "cpu:1":
+        needs_package("JLArrays")
+    elif device not in ENGINE.describe().devices:
+        pytest.skip("Julia finds no GPU")
+    code = f"import juliacall, tests.solvers.engines.diffeqgpu.in_julia_process as checks; checks.main({device!r})"
+    environment = os.environ | ENGINE.environment() | SIMULATED
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT, env=environment)
+
+
+@needs_julia
+@pytest.mark.parametrize("method", ["rodas4", "rodas5p"])
+def test_a_stiff_model_beside_bad_members(method):
+    """y = (k^2 cos(t) + k sin(t) - k^2 exp(-k t)) / (k^2 + 1), for each of four states."""
+    names = ("a", "b", "c", "d")
+    model = {
+        "states": dict.fromkeys(names, 0),
+        "parameters": {"k": 1, "q": 0},
+        "equations": {name: f"k*(cos(t) - {name}) + q*exp({name})" for name in names},
+    }
+    k = np.array([3, 1e5])
+    job = {
+        "model": model,
+        "ensemble": {"values": {"k": [*k, np.nan, 0], "q": [0, 0, 0, 9]}},
+        "time": {"save": [0.7, 10]},
+        "analysis": {"kind": "jacobian", "wrt": ["k"]},
+        "solver": JULIA | {"method": method, "rtol": 1e-8, "atol": 1e-10},
+    }
+    result = sensemble.run(job)
+    k, t = k[:, None] + 1e-30j, np.array([0.7, 10])
+    exact = (k**2 * np.cos(t) + k * np.sin(t) - k**2 * np.exp(-k * t)) / (k**2 + 1)
+    assert (result["status"] >= 2).tolist() == [False, False, True, True]
+    assert result["steps"][1] < 20_000
+    np.testing.assert_allclose(result["y"][:2, :, 3], exact.real, rtol=1e-6)
+    np.testing.assert_allclose(result["jacobian"][:2, :, 3, 0], exact.imag * 1e30, rtol=1e-4)
+
+
+@needs_julia
+def test_more_derivatives_than_one_dual_number_holds():
+    weights = {f"k{n}": 0.1 for n in range(11)}
+    model = one_state(f"-y*({'+'.join(f'{n + 1}*k{n}' for n in range(11))})/10", **weights)
+    analysis = {"kind": "gradient", "loss": {"sum": "y"}}
+    result = sensemble.run(
+        {"model": model, "time": {"end": 1}, "analysis": analysis, "solver": TIGHT | JULIA}
+    )
+    np.testing.assert_allclose(result["loss"], np.exp(-0.66))
+    np.testing.assert_allclose(result["gradient"][0], -np.arange(1, 12) / 10 * np.exp(-0.66))
+
+
+def julia_children():
+    children = psutil.Process().children()
+    return [c for c in children if not has_ended(c) and "_isolated_main" in " ".join(c.cmdline())]
+
+
+@needs_julia
+def test_run_survives_a_killed_process_and_stops_an_endless_one():
+    killed = []
+
+    def kill_once(_):
+        if not killed:
+            killed.extend(until(julia_children))
+            killed[0].kill()
+
+    result = sensemble.run(decay(solver=TIGHT | JULIA), progress=kill_once)
+    np.testing.assert_allclose(result["y"].ravel(), 2 * np.exp([-0.5, -1]))
+    assert "juliacall" not in sys.modules
+    (process,) = julia_children()
+    with pytest.raises(sensemble.JobTimeoutError):
+        sensemble.run(endless(**JULIA, timeout=1))
+    until(lambda: has_ended(process))
+
+
+@needs_julia
+def test_over_http_the_cases_pass_and_a_killed_worker_costs_no_job(start_server):
+    server = start_server()
+    for case in load_cases("core").values():
+        if "expect" in case:
+            result = server.client.run(with_settings(case["job"], JULIA))
+            assert result.route.engine == "diffeqgpu"
+            assert_meets(result, case)
+    large = with_settings(many_chunks(20_000), JULIA)
+    undisturbed, job = server.client.run(large), server.client.submit(large)
+    until(lambda: server.info(job)["members_done"])
+    server.worker("diffeqgpu").kill()
+    np.testing.assert_array_equal(job.result()["jacobian"], undisturbed["jacobian"])
+    assert server.events("job lost its worker")
+
+
+@needs_julia
+def test_over_http_a_tensor_stays_on_the_simulated_device(start_server):
+    needs_package("JLArrays")
+    client, k = start_server(environment=SIMULATED).client, np.linspace(0, 1, 300)
+    tensor = client.upload(k[:, None], device="cpu:1")
+    job = decay(ensemble={"columns": ["k"], "tensor": tensor}, solver=TIGHT | JULIA)
+    first, second = client.run(job), client.run(job)
+    assert second.route.device == "cpu:1"
+    assert first.transfers.host_to_device - second.transfers.host_to_device >= k.nbytes - 100
+    assert second.transfers.host_to_device < k.nbytes / 10
+    np.testing.assert_allclose(second["y"][:, 0, 0], 2 * np.exp(-k), rtol=1e-7)
