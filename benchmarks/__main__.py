@@ -1,11 +1,11 @@
-"""`python -m benchmarks [race] [scaling]` prints the tables of `docs/performance.md`."""
+"""`python -m benchmarks [race] [scaling] [service]` prints the tables of `docs/performance.md`."""
 
 import importlib
 import os
 import subprocess
 import sys
 
-PINNED = {"race": True, "scaling": False}
+PINNED = {"race": True, "scaling": False, "service": False}
 
 
 def main(names):

@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from sensemble_solvers.engines import ENGINES
+
 from .models import GOODWIN, LORENZ
 from .reference import error, reference
 
@@ -31,12 +33,13 @@ def contenders():
     def module(name):
         return importlib.import_module(f"{__package__}.contenders.{name}").configurations
 
+    julia = {"Sensemble, diffeqgpu engine": partial(module("ours"), engine="diffeqgpu")}
     return {
         "Sensemble": module("ours"),
         "Diffrax": module("diffrax"),
         "heyoka": module("heyoka"),
         "Sensemble, diffrax engine": partial(module("ours"), engine="diffrax"),
-    }
+    } | (julia if ENGINES["diffeqgpu"].describe().available else {})
 
 
 def seconds_for(solve, members):

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import sensemble
+from sensemble_solvers.engines import ENGINES
 
 from .models import GOODWIN, LORENZ
 
@@ -31,6 +32,11 @@ def in_new_process(function, *args):
 def first_call(model, cache):
     os.environ["SENSEMBLE_CACHE_DIR"] = cache
     return seconds_for(model.job(model.members(2), "jacobian"))
+
+
+def first_julia_calls():
+    models = (LORENZ, GOODWIN)
+    return [seconds_for(m.job(m.members(2), "jacobian", engine="diffeqgpu")) for m in models]
 
 
 def peak_and_arrays(size):
@@ -57,6 +63,11 @@ def main():
         with tempfile.TemporaryDirectory() as cache:
             cold, cached = (in_new_process(first_call, model, cache) for _ in range(2))
         print(f"| first {model.name} Jacobian | {cold:.2f} s; {cached:.2f} s from the disk cache |")
+    if ENGINES["diffeqgpu"].describe().available:
+        first, second = in_new_process(first_julia_calls)
+        print(
+            f"| first diffeqgpu Jacobian | {first:.0f} s with Julia's start; {second:.0f} s for the next model |"
+        )
 
     small = LORENZ.job(LORENZ.members(2), "jacobian") | {"time": {"end": 10, "save": {"every": 1}}}
     warm = statistics.median(seconds_for(small) for _ in range(1000))

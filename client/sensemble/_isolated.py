@@ -1,6 +1,5 @@
 """`sensemble.run` for an engine that needs its own process, which stays warm between jobs."""
 
-import atexit
 import os
 import queue
 import threading
@@ -83,4 +82,3 @@ def _forget_processes() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_processes)
-atexit.register(lambda: [process.child.kill() for process in _processes.values()])

@@ -94,7 +94,7 @@ def _from_lists(value: Any) -> NDArray[Any]:
 
 
 def _length(row: Any) -> int | None:
-    return len(row) if isinstance(row, _ROWS) and getattr(row, "ndim", 1) else None
+    return len(row) if isinstance(row, _ROWS) and getattr(row, "shape", None) != () else None
 
 
 def _entry(entry: Any, at: int, shape: list[int]) -> float | None:

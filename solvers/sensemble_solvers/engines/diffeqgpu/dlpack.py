@@ -94,17 +94,18 @@ _lent: dict[int, Any] = {}
 """By the address of its description, what each consumer is still using."""
 
 
-@_Callback
 def _give_back(address: int) -> None:
     del _lent[address]
 
 
-@_Callback
 def _destroy(capsule: int) -> None:
     """A consumer renames the capsule, and then gives the memory back itself."""
     for name in (_LEGACY_NAME, _VERSIONED_NAME):
         if _is_named(capsule, name):
             del _lent[_content(capsule, name)]
+
+
+_DELETER, _DESTRUCTOR = _Callback(_give_back), _Callback(_destroy)
 
 
 def produce(memory: Memory, max_version: tuple[int, int] | None) -> Any:
@@ -117,9 +118,9 @@ def produce(memory: Memory, max_version: tuple[int, int] | None) -> Any:
     )
     code, bits = _CODES[dtype.kind], 8 * dtype.itemsize
     managed.tensor = _Tensor(memory.address, memory.device, axes, code, bits, 1, shape, strides, 0)
-    managed.deleter = _give_back
+    managed.deleter = _DELETER
     _lent[address := ctypes.addressof(managed)] = managed, shape, strides, memory
-    return _new_capsule(address, _VERSIONED_NAME if versioned else _LEGACY_NAME, _destroy)
+    return _new_capsule(address, _VERSIONED_NAME if versioned else _LEGACY_NAME, _DESTRUCTOR)
 
 
 def _row_strides(shape: Sequence[int]) -> list[int]:

@@ -119,7 +119,7 @@ class Stepper:
         """To the end. `saved` gets the state at each save time before the last step's end."""
         result: tuple[Position, Any] = while_any(
             lambda carry: self.is_under_way(carry[0]),
-            lambda carry, active: self.attempt(*carry, active),
+            lambda carry, active: self.attempt(carry[0], carry[1], active),
             (start, saved),
         )
         return result

@@ -62,7 +62,8 @@ def test_arrays_on_a_device_and_across_the_boundary(device):
         needs_package("JLArrays")
     elif device not in ENGINE.describe().devices:
         pytest.skip("Julia finds no GPU")
-    code = f"import juliacall, tests.solvers.engines.diffeqgpu.in_julia_process as checks; checks.main({device!r})"
+    module = "tests.solvers.engines.diffeqgpu.in_julia_process"
+    code = f"import juliacall, {module} as checks; checks.main({device!r})"
     environment = os.environ | ENGINE.environment() | SIMULATED
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT, env=environment)
 
