@@ -114,12 +114,10 @@ def large_job(url, client):
         going.clear()
         health = np.array(probing.result()) * 1e3
     here, up, solve, down = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"| 10⁶ Jacobians, submitted to stored | {solve:.2f} s: {solve / here:.2f}x {here:.2f} s in process |"
-    )
-    print(
-        f"| with upload ({up:.2f} s) and download ({down:.2f} s) | {(up + solve + down) / here:.2f}x |"
-    )
+    whole = up + solve + down
+    print(f"| 10⁶ Jacobians in process | {here:.2f} s |")
+    print(f"| from submission to a stored result | {solve:.2f} s: {solve / here:.2f}x |")
+    print(f"| with upload ({up:.2f} s) and download ({down:.2f} s) | {whole / here:.2f}x |")
     print(
         f"| `/healthz` meanwhile | median {np.median(health):.1f} ms, worst {health.max():.0f} ms |"
     )

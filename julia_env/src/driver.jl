@@ -6,17 +6,19 @@
     solve_member!(job, skipped + index)
 end
 
-function solve_member!(job, member)
+solve_member!(job, member) = solve_member!(job, member, job.start)
+
+function solve_member!(job, member, t::T) where {T}
     inputs = map(job.defaults, job.columns) do default, column
         column == 0 ? default : @inbounds job.table[column, job.skipped_rows + member]
     end
-    T, p = eltype(inputs), seeded(inputs, job.wrt)
+    p = seeded(inputs, job.wrt)
     field, method = Field(job.model, job.direction, p), job.method
     # A derivative by a large input is small, so its absolute tolerance shrinks with it.
     shares = map(i -> i == 0 ? one(T) : inv(max(abs(@inbounds inputs[i]), 1)), job.wrt)
     tolerance = Tolerance(job.rtol, job.atol, SVector(one(T), shares...))
 
-    t, stop = job.start, @inbounds job.ends[row(job.ends, member)]
+    stop = @inbounds job.ends[row(job.ends, member)]
     u = on_duals(job.model.initial, t, map(_ -> zero(first(p)), job.atol), p, ())
     slope = field(t, u)
     valid = is_finite(inputs) && is_finite(map(value, u))

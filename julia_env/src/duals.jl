@@ -31,4 +31,5 @@ end
 @inline parts(x::AbstractFloat) = SVector(x)
 
 @inline is_finite(x::Real) = all(isfinite, parts(x))
-@inline is_finite(u::SVector) = all(is_finite, u)
+# Nesting `all` would defeat inference, and a GPU cannot dispatch at run time.
+@inline is_finite(u::SVector) = is_finite(sum(u - u))

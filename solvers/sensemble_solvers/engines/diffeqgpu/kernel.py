@@ -45,13 +45,7 @@ class JuliaKernel:
         self, batch: Batch, report: Callable[[int], None], transfers: devices.Transfers
     ) -> dict[str, Any]:
         size, device = batch.size, self._route.device
-        shapes = self._problem.result_shapes(batch.clock.saves.shape[1])
-        results = {
-            name: JuliaArray.empty((size, *shape), self._route.dtype, device)
-            for name, shape in shapes.items()
-        }
-        results["status"] = JuliaArray.empty((size,), "int8", device)
-        results["steps"] = JuliaArray.empty((size,), "int32", device)
+        results = self._allocate(batch)
         job = self._prepare(batch, results, transfers)
         step = _HOST_LAUNCH if device.startswith("cpu") else _DEVICE_LAUNCH
         for first in range(0, size, step):
@@ -59,6 +53,17 @@ class JuliaKernel:
             call("launch", job.number, first + 1, done, *(index + 1 for index in self._problem.wrt))
             report(done)
         return {n: np.from_dlpack(a) if devices.is_host(device) else a for n, a in results.items()}
+
+    def _allocate(self, batch: Batch) -> dict[str, JuliaArray]:
+        size, device = batch.size, self._route.device
+        shapes = self._problem.result_shapes(batch.clock.saves.shape[1])
+        results = {
+            name: JuliaArray.empty((size, *shape), self._route.dtype, device)
+            for name, shape in shapes.items()
+        }
+        results["status"] = JuliaArray.empty((size,), "int8", device)
+        results["steps"] = JuliaArray.empty((size,), "int32", device)
+        return results
 
     def _prepare(
         self, batch: Batch, results: dict[str, JuliaArray], transfers: devices.Transfers

@@ -61,9 +61,9 @@ def _format(dtype: str) -> _Format:
         ln2=(float(ln2), float(_LN2 - ln2)),
         half_pi=half_pi,
         # (exp(r) - 1 - r) / r^2, in r
-        exp=fit(lambda n: over_factorial(1, n + 2), -0.34765625, 0.34765625, 6 if single else 11),
+        exp=fit(lambda n: over_factorial(1, n + 2), -0.34765625, 0.34765625, 5 if single else 10),
         # (2 atanh(s) - 2s) / s^3, in s^2
-        log=fit(lambda n: Fraction(2, 2 * n + 3), 0, 0.029541015625, 4 if single else 8),
+        log=fit(lambda n: Fraction(2, 2 * n + 3), 0, 0.029541015625, 3 if single else 7),
         # (sin(r) - r) / r^3 and (cos(r) - 1) / r^2, in r^2
         sin=fit(lambda n: over_factorial(-((-1) ** n), 2 * n + 3), 0, 0.625, 4 if single else 7),
         cos=fit(lambda n: over_factorial(-((-1) ** n), 2 * n + 2), 0, 0.625, 4 if single else 7),

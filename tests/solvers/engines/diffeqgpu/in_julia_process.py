@@ -84,9 +84,35 @@ def device_parameters_give_a_device_jacobian(device, dtype, rtol, wanted_error):
         assert error < wanted_error
 
 
+def a_thread_allocates_nothing(method, analysis):
+    """Allocation or dispatch at run time would not compile for a GPU."""
+    from juliacall import Main
+
+    model = LORENZ | {"states": LORENZ["states"] | {"w": "rho/9"}}
+    model["equations"] = LORENZ["equations"] | {"w": "-max(w, 0)^beta + erf(x)*sin(t)"}
+    solver = {"engine": "diffeqgpu", "method": method, "dtype": "float32"}
+    task = lower(
+        sensemble.Job(model=model, time={"save": [0.1, 0.2]}, analysis=analysis, solver=solver)
+    )
+    kernel = ENGINES["diffeqgpu"].compile(task, choose_route(task))
+    batch, transfers = task.batch(slice(0, 1)), devices.Transfers()
+    job = kernel._prepare(batch, kernel._allocate(batch), transfers)
+    measure = Main.seval("""function (handle, wrt...)
+        job = (; Sensemble.OBJECTS[handle]..., first_wrt = 1, wrt = Int32.(wrt))
+        bytes(job) = @allocated Sensemble.solve_member!(job, 1)
+        bytes(job)
+        return bytes(job)
+    end""")
+    assert measure(job.number, *(index + 1 for index in task.problem.wrt)) == 0, method
+
+
 def main(device):
     memory_is_shared_with_axes_reversed()
     julia_frees_only_what_python_has_let_go()
     an_error_is_typed_and_short()
+    loss = {"loss": {"sum": "(x - d)^2", "integral": "y"}, "data": {"d": [1, None]}}
+    a_thread_allocates_nothing("tsit5", {"kind": "solve"})
+    a_thread_allocates_nothing("vern9", {"kind": "gradient"} | loss)
+    a_thread_allocates_nothing("rodas5p", {"kind": "jacobian"})
     device_parameters_give_a_device_jacobian(device, "float32", 1e-6, 1e-2)
     device_parameters_give_a_device_jacobian(device, "float64", 1e-11, 1e-6)
