@@ -30,6 +30,10 @@ def part_way(server, job):
     return first, first.stat().st_mtime_ns
 
 
+def crashes_of(server, job):
+    return sum(event["job"] == job.id for event in server.events("job lost its worker"))
+
+
 def solving(server, job):
     until(lambda: server.info(job)["phase"] == "solving")
 
@@ -93,16 +97,17 @@ def test_a_job_that_keeps_killing_workers_fails_and_its_neighbour_does_not(
     culprit = server.client.submit(endless())
     for crash in range(1, 4):
         solving(server, culprit)
-        if crash == 3:
+        if crash == 1:
             neighbour = server.client.submit(many_chunks())
             solving(server, neighbour)
         server.worker().send_signal(signal.SIGSEGV)
         until(lambda crash=crash: len(server.events("worker started")) > crash)
-        until(lambda: server.info(culprit)["phase"] != "solving")
+        until(lambda crash=crash: crashes_of(server, culprit) == crash)
+        if crash == 1:
+            assert_same_arrays(neighbour.result(), undisturbed)
     with pytest.raises(sensemble.JobFailedError, match="signal SIGSEGV while solving") as failure:
         culprit.result()
     assert failure.value.code == "worker_crashed"
-    assert_same_arrays(neighbour.result(), undisturbed)
 
 
 def test_cancel_and_timeout_stop_a_native_loop_and_keep_the_worker(start_server):

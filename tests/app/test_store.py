@@ -67,46 +67,43 @@ def test_the_sweep_takes_only_old_files_without_a_record(store):
     assert {path.name for path in results.iterdir()} == {job.id, "b" * 32, "notes"}
 
 
-def pending(owner, seconds=0.0, crashes=0):
+def pending(owner, seconds_left=0.0, crashes=0, running_for=None):
     fields = {"id": object(), "owner": owner, "engine": "fused", "device": "cpu", "phase": None}
-    fields |= {"members_done": 0, "route": None, "build": None}
-    row = SimpleNamespace(**fields, run_seconds=seconds, crashes=crashes)
-    return Pending(row, chunks=[] if seconds else None)
+    fields |= {"members_done": 0, "route": None, "build": None, "run_seconds": 0}
+    job = Pending(SimpleNamespace(**fields, crashes=crashes), seconds_left=seconds_left)
+    if running_for is not None:
+        # In the future for 0, so that no pause of the test makes the chunk overdue.
+        job.running, job.since = (0, 1), time.monotonic() - (running_for or -1e6)
+    return job
 
 
-def turns(jobs, capacity, count):
-    """Who gets each chunk, where chunks end in the order that they began."""
+@pytest.mark.parametrize("capacity", [1, 32])
+def test_an_owner_with_many_long_jobs_gets_no_more_than_one_with_one(capacity):
+    jobs = [pending("many", 99 - n) for n in range(20)] + [pending("one", 9)]
     running, served, order = [], {}, []
-    for ticket in range(1, count + 1):
+    for ticket in range(1, 81):
         while not (job := next_to_run(jobs, running, capacity, served)):
             running.pop(0).running = None
-        job.running, job.ticket, served[job.owner] = (0, 1), ticket, ticket
-        job.since = time.monotonic()
+        job.running, job.since, served[job.owner] = (0, 1), float("inf"), ticket
         running.append(job)
         order.append(job)
-    return order
+    assert Counter(order) == {jobs[19]: 40, jobs[20]: 40}
 
 
-@pytest.mark.parametrize("capacity", [1, 4])
-def test_an_owner_with_many_long_jobs_gets_no_more_than_one_with_one(capacity):
-    jobs = [pending("many", 9) for _ in range(20)] + [pending("one", 9)]
-    order = turns(jobs, capacity, 80)
-    assert Counter(job.owner for job in order) == {"many": 40, "one": 40}
-    assert len({job for job in order if job.owner == "many"}) == 4
+def test_a_short_job_waits_neither_for_long_jobs_nor_for_slow_chunks():
+    slow = [pending(owner, running_for=60) for owner in "aaaaabcde"]
+    running, short = [*slow, pending("a", 99, running_for=0)], pending("a")
+    assert next_to_run([*running, pending("a", 50), short], running, 32, {}) is short
+    assert next_to_run([pending("a", 50), short], [], 1, {}) is short
 
 
-@pytest.mark.parametrize("capacity", [1, 4])
-def test_a_new_job_goes_ahead_of_its_owners_long_ones(capacity):
-    jobs = [pending("owner", 9) for _ in range(3)]
-    turns(jobs, capacity, 10)
-    for job in jobs:
-        job.running = None
-    new = pending("owner")
-    assert new in turns([*jobs, new], capacity, 2)
+def test_one_owner_cannot_fill_the_worker():
+    running, other = [pending("a", running_for=60) for _ in range(8)], pending("b")
+    assert next_to_run([pending("a"), other], running, 32, {}) is other
 
 
-def test_jobs_that_were_in_a_crash_never_run_together():
-    first, second, clear = pending("a", crashes=1), pending("b", crashes=1), pending("c")
-    first.running = (0, 1)
-    assert next_to_run([first, second, clear], [first], 4, {}) is clear
-    assert next_to_run([first, second], [first], 4, {}) is None
+def test_a_job_that_was_in_two_crashes_runs_alone():
+    suspect, fresh, busy = pending("a", crashes=2), pending("b"), pending("c", running_for=0)
+    assert next_to_run([fresh, suspect, busy], [busy], 32, {}) is None
+    assert next_to_run([fresh, suspect], [], 32, {}) is suspect
+    assert next_to_run([fresh], [pending("a", crashes=2, running_for=5)], 32, {}) is None

@@ -74,10 +74,23 @@ def test_kept_arrays_feed_the_next_job_and_are_fetched_only_when_read(server):
 
 def test_a_key_finds_its_job_again_also_with_uploaded_arrays(server):
     key = secrets.token_hex()
-    first, again = (server.client.submit(JOBS["large"], idempotency_key=key) for _ in range(2))
+    first = server.client.submit(JOBS["large"], idempotency_key=key).wait()
+    for tensor in server.client.tensors():
+        if tensor.shape == TIMES.shape:
+            tensor.delete()
+    again = server.client.submit(JOBS["large"], idempotency_key=key)
     assert first.id == again.id
     part = again.result(arrays=["loss"], members=slice(-2, None))
     assert (list(part), part.labels.member) == (["loss"], range(2998, 3000))
+
+
+def test_a_lost_upload_is_mended_by_the_next_and_no_worker_holds_it(server):
+    job = decay(ensemble={"values": {"k": K[:2500]}})
+    server.client.run(job)
+    (tensor,) = (tensor for tensor in server.client.tensors() if tensor.shape == (2500, 1))
+    (server.data_dir / "tensors" / tensor.id).unlink()
+    np.testing.assert_allclose(server.client.run(job)["y"][:, 0, 0], 2 * np.exp(-K[:2500]))
+    assert not [region for region in server.worker().memory_maps() if tensor.id in region.path]
 
 
 def test_typed_errors(server):
@@ -159,11 +172,8 @@ def test_the_async_client(server):
                 JOBS.values(), await asyncio.gather(*map(client.run, JOBS.values())), strict=True
             ):
                 assert_same_arrays(result, sensemble.run(job))
-            waiting = asyncio.Event()
-            task = asyncio.create_task(client.run(endless(), progress=lambda _: waiting.set()))
-            await waiting.wait()
-            task.cancel()
-            await asyncio.wait([task])
+            with pytest.raises(TimeoutError):  # Before the server has named the job.
+                await asyncio.wait_for(client.run(endless()), 0.05)
             assert (await client.jobs(limit=1))[0].state == "cancelled"
 
     asyncio.run(use())

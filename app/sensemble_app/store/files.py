@@ -51,6 +51,11 @@ class Files:
             detail = f"Tensor {tensor_id} is lost: {error}. Upload it again."
             raise Fault("lost", detail) from None
 
+    def rename_tensor(self, old_id: str, new_id: str) -> None:
+        if old_id != new_id:
+            (self.tensors / old_id).replace(self.tensors / new_id)
+            sync_directory(self.tensors)
+
     def remove_tensor(self, tensor_id: str) -> None:
         (self.tensors / tensor_id).unlink(missing_ok=True)
 

@@ -13,9 +13,9 @@ def new_id() -> str:
     return secrets.token_hex(16)
 
 
-def kept_id(job_id: str, array: str) -> str:
-    """The same each time, so that a chunk that runs twice leaves one tensor."""
-    return hashlib.sha256(f"{job_id}/{array}".encode()).hexdigest()[:32]
+def derived_id(*parts: str) -> str:
+    """The same each time, so that work which is repeated leaves one tensor, under one id."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def is_id(text: str) -> bool:

@@ -12,7 +12,7 @@ from ..faults import Fault, not_found
 from .accounts import charge, require_room, stored_by
 from .database import Database
 from .files import Files
-from .ids import is_id, key_reused
+from .ids import derived_id, is_id, key_reused
 from .schema import tensor_uses, tensors
 
 TensorRow = sa.Row[Any]
@@ -59,23 +59,28 @@ class Tensors:
 
     def add(self, record: dict[str, Any], limit: int) -> TensorRow:
         """Record a tensor whose file is written, or return the earlier one with its key."""
-        owner, key, size = record["owner"], record["idempotency_key"], record["stored_bytes"]
-        row = None
+        owner, key, written = record["owner"], record["idempotency_key"], record["id"]
+        tensor_id = derived_id(owner, key, record["digest"]) if key else written
         try:
             with self._database.writing() as connection:
                 stored = charge(connection, owner, 0)
                 touch = sa.update(tensors).where(_keyed(owner, key)).values(used_at=time.time())
-                found = connection.execute(touch.returning(tensors)).first() if key else None
-                if found is None:
-                    require_room(stored, size, limit)
-                    charge(connection, owner, size)
-                    found = connection.execute(sa.insert(tensors).returning(tensors), record).one()
-                elif found.digest != record["digest"]:
+                row = connection.execute(touch.returning(tensors)).first() if key else None
+                if row is None:
+                    require_room(stored, record["stored_bytes"], limit)
+                    charge(connection, owner, record["stored_bytes"])
+                    connection.execute(
+                        sa.delete(tensors).where(tensors.c.id == tensor_id)
+                    )  # A marker.
+                    insert = sa.insert(tensors).returning(tensors)
+                    row = connection.execute(insert, record | {"id": tensor_id}).one()
+                elif row.digest != record["digest"]:
                     raise key_reused()
-            row = found
-        finally:
-            if row is None or row.id != record["id"]:
-                self._files.remove_tensor(record["id"])
+                # Also over an earlier copy, which mends it if it was damaged.
+                self._files.rename_tensor(written, tensor_id)
+        except BaseException:
+            self._files.remove_tensor(written)
+            raise
         return row
 
     def get(self, owner: str, tensor_id: str) -> TensorRow:
@@ -105,5 +110,6 @@ class Tensors:
             else:
                 return False
             charge(connection, owner, -row.stored_bytes)
-        self._files.remove_tensor(tensor_id)
+            # Inside the transaction, since the next upload may give this id a new file.
+            self._files.remove_tensor(tensor_id)
         return True

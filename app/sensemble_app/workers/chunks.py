@@ -1,6 +1,5 @@
 """Inside a worker: running one order."""
 
-import functools
 import logging
 import time
 from collections.abc import Callable
@@ -24,10 +23,12 @@ from sensemble_solvers.spec import Job
 
 from ..faults import Fault, disk_full, is_disk_full
 from ..logs import log
-from ..store.files import Files
-from ..store.ids import kept_id
-from .executor import Dropped, Event, Failed, Finished, Order, Outdated, Place, Progressed
+from ..store.ids import derived_id
+from .executor import Dropped, Event, Failed, Finished, Order, Outdated, Progressed
 
+_MOST_TASKS = 8
+_tasks: dict[str, Task] = {}
+"""Of jobs between two chunks only, since a task holds its samples and its tensors' files."""
 _resident: Memo[Any] = Memo(capacity=8)
 
 
@@ -58,7 +59,7 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
     build = f"sensemble {__version__}; {ENGINES[order.place.engine].build()}"
     if order.build not in (None, build):
         return Outdated(order.ticket)
-    task = _task(order.job_id, order.spec, order.files, order.place)
+    task = _take_task(order)
     route = Route.from_json(order.route) if order.route else choose_route(task)
     if route.engine != order.place.engine:
         return Failed(order.ticket, "unavailable", "The job's engine has changed. Send it again.")
@@ -75,6 +76,7 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
     order.files.write_chunk(order.job_id, order.span, arrays, facts_of(result))
     seconds = time.perf_counter() - began - result.timings.compile
     if order.earlier is None:
+        _keep_task(order.job_id, task)
         return Finished(order.ticket, seconds, None)
     try:
         return Finished(order.ticket, seconds, _summarise(order, task))
@@ -84,15 +86,17 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
         return Outdated(order.ticket)  # A chunk was damaged while the job ran.
 
 
-@functools.lru_cache(maxsize=8)
-def _task(job_id: str, spec: bytes, files: Files, place: Place) -> Task:
-    job = Job.model_validate(parse_json(spec, "job"))
-    return lower(job, functools.partial(_tensor, files)).on_device(place.device)
+def _take_task(order: Order) -> Task:
+    if task := _tasks.pop(order.job_id, None):
+        return task
+    job = Job.model_validate(parse_json(order.spec, "job"))
+    return lower(job, order.files.read_tensor).on_device(order.place.device)
 
 
-@functools.lru_cache(maxsize=64)
-def _tensor(files: Files, tensor_id: str) -> Any:
-    return files.read_tensor(tensor_id)
+def _keep_task(job_id: str, task: Task) -> None:
+    _tasks[job_id] = task
+    for oldest in list(_tasks)[:-_MOST_TASKS]:
+        _tasks.pop(oldest, None)
 
 
 def _with_resident_table(task: Task, order: Order, transfers: devices.Transfers) -> Task:
@@ -102,7 +106,7 @@ def _with_resident_table(task: Task, order: Order, transfers: devices.Transfers)
         return task
 
     def place() -> Any:
-        table = np.ascontiguousarray(_tensor(order.files, tensor_id), task.dtype)
+        table = np.ascontiguousarray(order.files.read_tensor(tensor_id, verify=False), task.dtype)
         return ENGINES[order.place.engine].hold(table, order.place.device, transfers)
 
     return replace(task, resident_table=_resident.get((tensor_id, task.dtype), place))
@@ -134,7 +138,7 @@ def _summarise(order: Order, task: Task) -> dict[str, Any]:
         )
         for name, entry in last.arrays.items()
     }
-    kept = {name: kept_id(job_id, name) for name in task.job.keep or ()}
+    kept = {name: derived_id(job_id, name) for name in task.job.keep or ()}
     for name, tensor_id in kept.items():
         files.write_tensor(tensor_id, layout[name][0], np.dtype(layout[name][1]), pieces(name))
     return {"facts": facts, "layout": layout, "tensors": kept}

@@ -15,12 +15,20 @@ from ..store.jobs import JobRow
 from ..store.leases import Leases, holder_name
 from ..store.store import Store
 from ..store.tensors import tensor_record
-from .executor import Crashed, Event, Executor, Failed, Finished, Order, Outdated, Progressed
+from .executor import (
+    Crashed,
+    Dropped,
+    Event,
+    Executor,
+    Failed,
+    Finished,
+    Order,
+    Outdated,
+    Progressed,
+)
 from .metrics import Metrics
-from .policy import Pending, next_to_run
+from .policy import MOST_CRASHES, MOST_SHARED_CRASHES, Pending, next_to_run
 
-MOST_CRASHES = 3
-"""In a row, with no chunk finished between them."""
 _TICK_SECONDS = 0.2
 _SCAN_SECONDS = 2.0
 
@@ -145,13 +153,16 @@ class Dispatcher:
         job = self._running[event.ticket]
         if isinstance(event, Progressed):
             job.fields |= {"route": event.route, "build": event.build}
+            if event.phase == "queued":  # Behind another job's compile, which its timeout omits.
+                job.since = time.monotonic()
             # Every chunk looks its kernel up, which is not worth reporting as a compile.
             if event.phase != "compiling" or not event.done:
                 job.fields |= {"phase": event.phase, "members_done": event.done}
             return
         del self._running[event.ticket]
-        job.fields["run_seconds"] = job.seconds
-        span, job.running, job.since = job.running, None, time.monotonic()
+        if not isinstance(event, Dropped):
+            job.fields["run_seconds"] = job.seconds
+        span, job.running = job.running, None
         assert span
         if self._jobs.get(job.id) is not job:
             self._discard_late_files(job)
@@ -165,7 +176,7 @@ class Dispatcher:
             self._store.files.remove_result(job.id)
             job.chunks = None
         elif isinstance(event, Crashed):
-            self._count_crash(job, event.cause)
+            self._count_crash(job, event)
 
     def _finish_chunk(self, job: Pending, span: tuple[int, int], event: Finished) -> None:
         assert job.chunks is not None
@@ -173,7 +184,7 @@ class Dispatcher:
         self._metrics.members.labels(job.place.engine).inc(span[1] - span[0])
         if (summary := event.summary) is None:
             job.chunks.append(span)
-            job.learn_speed(span[1] - span[0], event.seconds)
+            job.learn_speed(span, event.seconds)
             held = self._leases.add_chunk(job.id, span, job.fields)
         else:
             kept = [
@@ -187,20 +198,21 @@ class Dispatcher:
             self._drop(job.id)
             self._discard_late_files(job)
 
-    def _count_crash(self, job: Pending, cause: str) -> None:
-        job.fields["crashes"] += 1
+    def _count_crash(self, job: Pending, crash: Crashed) -> None:
+        job.fields["crashes"] = crashes = job.fields["crashes"] + 1
         self._metrics.crashes.inc()
-        log("job lost its worker", logging.WARNING, job=job.id, cause=cause)
+        # A new worker will be compiling, until it says otherwise.
+        phase, job.fields["phase"] = job.fields["phase"], "compiling"
         self._leases.renew({job.id: job.fields})
-        if job.fields["crashes"] >= MOST_CRASHES:
+        log("job lost its worker", logging.WARNING, job=job.id, cause=crash.cause)
+        if crashes >= (MOST_CRASHES if crash.alone else MOST_SHARED_CRASHES):
             self._fail(
                 job,
                 "worker_crashed",
-                f"The worker died {MOST_CRASHES} times in a row, last with {cause} while"
-                f" {job.fields['phase']}. Try another solver.engine. SIGKILL often means that"
+                f"The worker died {crashes} times in a row, last with {crash.cause} while"
+                f" {phase}. Try another solver.engine. SIGKILL often means that"
                 " memory ran out.",
             )
-        job.fields["phase"] = "compiling"  # As a new worker will be, until it says otherwise.
 
     def _fail(self, job: Pending, code: str, message: str) -> None:
         self._drop(job.id)

@@ -74,6 +74,8 @@ class Dropped(Event):
 @dataclass(frozen=True)
 class Crashed(Event):
     cause: str
+    alone: bool
+    """No other order was in the worker."""
 
 
 class Executor(Protocol):

@@ -147,8 +147,9 @@ class LocalExecutor:
         cause = worker.child.wait()
         level = logging.INFO if worker.was_killed else logging.WARNING
         log("worker ended", level, pid=worker.child.pid, cause=cause)
+        alone = len(worker.tickets) == 1
         for ticket in worker.tickets:
-            self._listener(Dropped(ticket) if worker.was_killed else Crashed(ticket, cause))
+            self._listener(Dropped(ticket) if worker.was_killed else Crashed(ticket, cause, alone))
         if worker.place == _ALWAYS_WARM and not self._closed:
             time.sleep(0 if worker.is_ready else _RESTART_PAUSE_SECONDS)
             with self._lock:

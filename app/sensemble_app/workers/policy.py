@@ -1,7 +1,6 @@
 """Whose chunk runs next, and how large it is."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +9,16 @@ from ..store.files import Span
 from ..store.jobs import JobRow
 from .executor import Place
 
+MOST_CRASHES = 3
+"""In a row, with no chunk finished between them, and the last with the worker to itself."""
+MOST_SHARED_CRASHES = 10
 _CHUNK_SECONDS = 0.5
 _CHUNK_BYTES = 64_000_000
-_CHUNK_MULTIPLE = 256
+_FIRST_CHUNK, _SMALLEST_CHUNK = 256, 16
 _MOST_GROWTH = 32
-_SHORT_JOB_SECONDS = 1.0
-_HEAD_START_SECONDS = 5.0
-"""A short job goes before its owner's long ones, unless they have waited this much longer."""
-_LONG_JOBS_IN_TURN = 4
-"""Of one owner. More would only crowd the disk and the worker's caches with half-done jobs."""
+_SHORT_SECONDS = 1.0
+_SHORT_JOBS_AT_ONCE = 2
+_ISOLATION_SECONDS = 30.0
 
 
 @dataclass(eq=False)
@@ -30,11 +30,13 @@ class Pending:
     """Those finished, once the job is claimed."""
     fields: dict[str, Any] = field(default_factory=dict)
     """The columns of its record that change as it runs."""
-    chunk_size: int = _CHUNK_MULTIPLE
+    chunk_size: int = _FIRST_CHUNK
+    seconds_left: float = 0.0
+    """An estimate from its last chunk."""
     running: Span | None = None
     ticket: int = 0
     since: float = field(default_factory=time.monotonic)
-    """When it began to run or to wait."""
+    """When its chunk began."""
 
     def __post_init__(self) -> None:
         self.id: str = self.row.id
@@ -54,20 +56,28 @@ class Pending:
 
     @property
     def is_long(self) -> bool:
-        return self.seconds > _SHORT_JOB_SECONDS
+        return self.seconds_left > _SHORT_SECONDS
+
+    @property
+    def is_overdue(self) -> bool:
+        """Its chunk may never end, so nothing should wait for it."""
+        return time.monotonic() - self.since > _SHORT_SECONDS
 
     @property
     def is_suspect(self) -> bool:
-        return bool(self.fields["crashes"])
+        return bool(self.fields["crashes"] >= MOST_CRASHES - 1)
 
     def next_span(self) -> Span:
         start = self.chunks[-1][1] if self.chunks else 0
         size = min(self.chunk_size, max(1, _CHUNK_BYTES // self.row.member_bytes))
         return start, min(start + size, self.row.members)
 
-    def learn_speed(self, members: int, seconds: float) -> None:
-        wanted = members * min(_CHUNK_SECONDS / max(seconds, 1e-9), _MOST_GROWTH)
-        self.chunk_size = max(1, int(wanted) // _CHUNK_MULTIPLE) * _CHUNK_MULTIPLE
+    def learn_speed(self, span: Span, seconds: float) -> None:
+        members = span[1] - span[0]
+        wanted = int(members * min(_CHUNK_SECONDS / max(seconds, 1e-9), _MOST_GROWTH))
+        multiple = _FIRST_CHUNK if wanted >= _FIRST_CHUNK else _SMALLEST_CHUNK
+        self.chunk_size = max(1, wanted // multiple) * multiple
+        self.seconds_left = seconds * (self.row.members - span[1]) / members
 
 
 def next_to_run(
@@ -75,28 +85,36 @@ def next_to_run(
 ) -> Pending | None:
     """Choose among one place's `jobs`, oldest first. `served` has each owner's latest ticket.
 
-    Owners take turns. Each runs one long job at a time, so they share the worker evenly, and none
-    holds its last slot. Jobs that were in a crash never run together, which finds the one at fault.
+    Owners take turns. A job that was in two crashes gets the worker to itself, to show whether it
+    is their cause.
     """
-    if len(running) >= capacity:
+    now = time.monotonic()
+    if len(running) >= capacity or any(
+        job.is_suspect and now - job.since < _ISOLATION_SECONDS for job in running
+    ):
         return None
-    slots = Counter(job.owner for job in running)
-    running_long = {job.owner for job in running if job.is_long}
-    suspect_is_running = any(job.is_suspect for job in running)
-    long_jobs: Counter[str] = Counter()
-    choices: dict[str, list[Pending]] = {}
-    settled = {owner for owner, count in slots.items() if count >= max(1, capacity - 1)}
+    waiting: dict[str, list[Pending]] = {}
     for job in jobs:
-        if job.owner in settled or job.running or (job.is_suspect and suspect_is_running):
+        if job.running:
             continue
-        if job.is_long:
-            long_jobs[job.owner] += 1
-            if job.owner in running_long or long_jobs[job.owner] > _LONG_JOBS_IN_TURN:
-                continue
-        elif job.chunks is None:
-            settled.add(job.owner)  # Their later jobs wait behind this one.
-        choices.setdefault(job.owner, []).append(job)
-    if not choices:
+        if job.is_suspect and not any(other.is_overdue for other in running):
+            return None if running else job
+        waiting.setdefault(job.owner, []).append(job)
+    for owner in sorted(waiting, key=lambda name: served.get(name, 0)):
+        own = [job for job in running if job.owner == owner]
+        if chosen := _owners_next(waiting[owner], own, share=max(1, capacity // 4)):
+            return chosen
+    return None
+
+
+def _owners_next(waiting: list[Pending], running: list[Pending], share: int) -> Pending | None:
+    """Short jobs go in order, beside one long one: that which is nearest its end."""
+    on_time = [job.is_long for job in running if not job.is_overdue]
+    short = next((job for job in waiting if not job.is_long), None)
+    if short and len(running) < share and on_time.count(False) < _SHORT_JOBS_AT_ONCE:
+        return short
+    if any(on_time) or len(running) >= max(1, share // 2):
         return None
-    owner = min(choices, key=lambda name: (slots[name], served.get(name, 0)))
-    return min(choices[owner], key=lambda job: job.since + job.is_long * _HEAD_START_SECONDS)
+    return min(
+        (job for job in waiting if job.is_long), key=lambda job: job.seconds_left, default=None
+    )

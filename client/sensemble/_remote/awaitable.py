@@ -14,7 +14,7 @@ from .._jobs import JobLike
 from .._progress import Listener
 from .blocking import fetcher
 from .exchange import Answer, Flow, Reply, Request
-from .flows import FIRST_WAIT, Flows
+from .flows import Flows
 from .handles import JobHandle, TensorHandle
 
 
@@ -43,13 +43,11 @@ class AsyncClient:
 
     async def run(self, job: JobLike, *, progress: bool | Listener = False) -> Result:
         """Cancelling the task cancels the job."""
-        remote = AsyncRemoteJob(self, await self._drive(self._flows.submit(job, None, FIRST_WAIT)))
+        submission = await self._drive(self._flows.submission(job))
         try:
-            return await remote.result(progress=progress)
+            return await self._drive(self._flows.run(submission, progress, fetcher(self._flows)))
         except BaseException as error:
-            if self._flows.should_cancel(remote, error):
-                with contextlib.suppress(Exception):
-                    await remote.cancel()
+            await self._drive(self._flows.withdraw(submission, error))
             raise
 
     async def submit(self, job: JobLike, *, idempotency_key: str | None = None) -> "AsyncRemoteJob":

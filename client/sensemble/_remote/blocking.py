@@ -13,8 +13,8 @@ from sensemble_solvers.result import Result
 from .._jobs import JobLike
 from .._progress import Listener
 from .exchange import Answer, Flow, Reply, Request
-from .flows import FIRST_WAIT, Flows
-from .handles import JobHandle, TensorHandle
+from .flows import Flows
+from .handles import Fetch, JobHandle, TensorHandle
 
 
 class Client:
@@ -49,13 +49,11 @@ class Client:
 
     def run(self, job: JobLike, *, progress: bool | Listener = False) -> Result:
         """Run a job on the server, as `sensemble.run` does here. Ctrl-C cancels it."""
-        remote = RemoteJob(self, self._drive(self._flows.submit(job, None, FIRST_WAIT)))
+        submission = self._drive(self._flows.submission(job))
         try:
-            return remote.result(progress=progress)
+            return self._drive(self._flows.run(submission, progress, fetcher(self._flows)))
         except BaseException as error:
-            if self._flows.should_cancel(remote, error):
-                with contextlib.suppress(Exception):
-                    remote.cancel()
+            self._drive(self._flows.withdraw(submission, error))
             raise
 
     def submit(self, job: JobLike, *, idempotency_key: str | None = None) -> "RemoteJob":
@@ -134,7 +132,7 @@ class RemoteTensor(TensorHandle):
         self._drive(self._flows.delete("tensors", self.id))
 
 
-def fetcher(flows: Flows) -> Any:
+def fetcher(flows: Flows) -> Fetch:
     """Downloads a tensor on a connection of its own, since a result may outlive its client."""
 
     def fetch(tensor_id: str) -> Any:

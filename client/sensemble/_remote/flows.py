@@ -1,9 +1,11 @@
 """Everything that a client does, written once and without input or output of its own."""
 
+import contextlib
 import json
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -19,10 +21,10 @@ from .._errors import JobCancelledError
 from .._jobs import JobLike, as_job
 from .._progress import Listener, listening
 from .exchange import Connection, Flow, Request
-from .handles import ArraysOnDemand, JobHandle
+from .handles import ArraysOnDemand, Fetch, JobHandle
 from .payloads import Npy, split
 
-FIRST_WAIT = 0.25
+_FIRST_WAIT = 0.25
 """Seconds for which a submission waits, so that a small job needs no second look."""
 _LONG_WAIT = 20.0
 _ATTACHMENT_SECONDS = 600
@@ -64,24 +66,30 @@ class Flows(Connection):
         reply = yield from self.exchange(Request("GET", _path("tensors", tensor_id, "/data")))
         return reply.take(np.load)
 
-    def submit(self, job: JobLike, key: str | None, wait: float = 0) -> Flow[Any]:
+    def submission(self, job: JobLike, key: str | None = None) -> Flow[Request]:
+        """Upload the job's large arrays, and give the request that makes the job, once."""
         document, arrays = split(as_job(job))
         for place, array in arrays:
             place["tensor"] = (yield from self.upload(array, None, for_one_job=True))["id"]
         key = key or secrets.token_hex(16)
         headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
-        request = Request(
-            "POST", "/v1/jobs", {"wait": wait}, headers, json.dumps(document).encode()
-        )
-        return (yield from self.json(request))
+        return Request("POST", "/v1/jobs", {}, headers, json.dumps(document).encode())
+
+    def submit(self, job: JobLike, key: str | None) -> Flow[Any]:
+        return (yield from self.json((yield from self.submission(job, key))))
+
+    def run(self, submission: Request, progress: bool | Listener, fetch: Fetch) -> Flow[Result]:
+        info = yield from self.json(replace(submission, params={"wait": _FIRST_WAIT}))
+        return (yield from self.result(JobHandle(info), None, None, progress, fetch))
+
+    def withdraw(self, submission: Request, error: BaseException) -> Flow[None]:
+        """Cancel the job of a caller who has walked away, perhaps before learning its id."""
+        if not isinstance(error, SensembleError):
+            with contextlib.suppress(SensembleError):
+                yield from self.cancel(JobHandle((yield from self.json(submission))))
 
     def cancel(self, job: JobHandle) -> Flow[None]:
         job.info = yield from self.json(Request("POST", _path("jobs", job.id, "/cancel")))
-
-    @staticmethod
-    def should_cancel(job: JobHandle, error: BaseException) -> bool:
-        """Whether the caller of `run` has walked away from an unfinished job."""
-        return not job.info["ended_at"] and not isinstance(error, SensembleError)
 
     def wait(self, job: JobHandle, timeout: float | None, progress: bool | Listener) -> Flow[None]:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
@@ -95,7 +103,7 @@ class Flows(Connection):
                 if info["ended_at"]:
                     return
                 left = max(deadline - time.monotonic(), 0)
-                wait = min(left, FIRST_WAIT if listener else _LONG_WAIT)
+                wait = min(left, _FIRST_WAIT if listener else _LONG_WAIT)
                 job.info = yield from self.json(
                     Request("GET", _path("jobs", job.id), {"wait": wait})
                 )
@@ -108,9 +116,8 @@ class Flows(Connection):
         arrays: Sequence[str] | None,
         members: range | slice | None,
         progress: bool | Listener,
-        fetch: Callable[[str], Any],
+        fetch: Fetch,
     ) -> Flow[Result]:
-        """`fetch` downloads a tensor at once, for a kept array that is read later."""
         yield from self.wait(job, None, progress)
         if job.state != "succeeded":
             error = job.info.get("error") or {"code": job.state, "message": f"It is {job.state}."}
@@ -129,7 +136,7 @@ class Flows(Connection):
         params = {"format": "npz", "arrays": names, "start": span.start, "stop": span.stop}
         reply = yield from self.exchange(Request("GET", _path("jobs", job.id, "/result"), params))
         here, facts = reply.take(read_npz)
-        result = from_facts(ArraysOnDemand(here, kept, fetch) if kept else here, facts, span)
+        result = from_facts(ArraysOnDemand(job, here, fetch) if kept else here, facts, span)
         result.tensors = job.tensors
         return result
 

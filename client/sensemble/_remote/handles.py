@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+Fetch = Callable[[str], Any]
+"""Downloads a tensor at once."""
+
 
 class JobHandle:
     """`info` is the server's latest description, with any fields that this SDK does not know."""
@@ -39,11 +42,9 @@ class TensorHandle:
 class ArraysOnDemand(Mapping[str, Any]):
     """A result's arrays, of which the kept ones stay on the server until they are read."""
 
-    def __init__(
-        self, here: dict[str, Any], kept: dict[str, str], fetch: Callable[[str], Any]
-    ) -> None:
-        self._here, self._kept, self._fetch = here, kept, fetch
-        self._names = list(here | kept)
+    def __init__(self, job: JobHandle, here: dict[str, Any], fetch: Fetch) -> None:
+        self._here, self._kept, self._fetch = here, job.tensors, fetch
+        self._names = list(job.info["arrays"])
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._here:

@@ -20,8 +20,12 @@ from ..status import Status, explain_failures
 def solve_span(task: Task, route: Route, span: slice, monitor: Monitor) -> Result:
     """The result for the members in `span`, without warnings."""
     began = time.perf_counter()
-    monitor.report("compiling", span.start)
-    kernel = ENGINES[route.engine].compile(task, route)
+
+    def waiting(for_another: bool) -> None:
+        monitor.report("queued" if for_another else "compiling", span.start)
+
+    waiting(False)
+    kernel = ENGINES[route.engine].compile(task, route, waiting)
     compiled = time.perf_counter()
     monitor.report("solving", span.start)
     batch = task.batch(span)

@@ -13,6 +13,7 @@ from ..lowering import Task
 from ..problem import Batch
 from ..records import Record
 from ..result import Route
+from .memo import Waiting
 
 Kernel = Callable[[Batch, Callable[[int], None], Transfers], dict[str, Any]]
 """Solves a batch, and returns `status`, `steps` and the arrays of `Problem.result_shapes`.
@@ -37,8 +38,8 @@ class Engine(ABC):
     name: ClassVar[str]
     methods: ClassVar[tuple[str, ...]]
     modes: ClassVar[tuple[str, ...]]
-    concurrency: ClassVar[int] = 4
-    """How many threads of one process should run its kernels at once."""
+    concurrency: ClassVar[int] = 32
+    """How many threads of one process may run its kernels at once."""
     needs_own_process: ClassVar[bool] = False
     first_import: ClassVar[str | None] = None
     """A module that a process for this engine must import before any other."""
@@ -85,7 +86,7 @@ class Engine(ABC):
         """Settle whatever the job left on `auto`. The choice never depends on the members."""
 
     @abstractmethod
-    def compile(self, task: Task, route: Route) -> Kernel:
+    def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         """A kernel for any batch of the task, from a cache where possible."""
 
 

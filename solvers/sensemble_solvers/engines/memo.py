@@ -6,6 +6,9 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
+Waiting = Callable[[bool], None]
+"""Told True now and then while another thread is compiling, and then False. It may raise."""
+_WAIT_SECONDS = 0.1
 
 
 class Memo(Generic[Value]):
@@ -16,16 +19,23 @@ class Memo(Generic[Value]):
         self._values: OrderedDict[Hashable, Value] = OrderedDict()
         self._reading, self._making = threading.Lock(), threading.Lock()
 
-    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def get(
+        self, key: Hashable, make: Callable[[], Value], waiting: Waiting = lambda _: None
+    ) -> Value:
         if (value := self._recall(key)) is not None:
             return value
-        with self._making:
+        while not self._making.acquire(timeout=_WAIT_SECONDS):
+            waiting(True)
+        try:
+            waiting(False)
             if (value := self._recall(key)) is None:
                 value = make()
                 with self._reading:
                     self._values[key] = value
                     if len(self._values) > self._capacity:
                         self._values.popitem(last=False)
+        finally:
+            self._making.release()
         return value
 
     def _recall(self, key: Hashable) -> Value | None:

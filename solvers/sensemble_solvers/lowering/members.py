@@ -47,8 +47,10 @@ def lower_members(ensemble: Ensemble | None, tensors: TensorSource | None) -> Me
         )
     if grid := ensemble.grid:
         size = math.prod(map(axis_length, grid.values()))
-        rows = partial(_grid_rows, list(grid.values()))
-        return Members(size, list(grid), "ensemble.grid", rows, generated=True)
+        axes = cache(lambda: [_axis_values(axis) for axis in grid.values()])
+        return Members(
+            size, list(grid), "ensemble.grid", lambda span: _grid_rows(axes(), span), generated=True
+        )
     if sample := ensemble.sample:
         drawn = cache(partial(_draw, sample))
         return Members(
@@ -83,12 +85,12 @@ def _precision(arrays: list[_Array]) -> str:
     return "float32" if single else "float64"
 
 
-def _grid_rows(axes: list[Spacing | _Array], span: slice) -> _Array:
+def _grid_rows(axes: list[_Array], span: slice) -> _Array:
     member = np.arange(span.start, span.stop)
     table = np.empty((len(member), len(axes)))
     for column, axis in reversed(list(enumerate(axes))):
-        table[:, column] = _axis_values(axis)[member % axis_length(axis)]
-        member //= axis_length(axis)
+        table[:, column] = axis[member % len(axis)]
+        member //= len(axis)
     return table.T
 
 

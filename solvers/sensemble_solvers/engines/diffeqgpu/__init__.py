@@ -12,6 +12,7 @@ from ...lowering import Task
 from ...machine import usable_cores
 from ...result import Route
 from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
+from ..memo import Waiting
 from . import installation, kernel, runtime
 
 _HIGH_ORDER_UP_TO = {"float64": 1e-6, "float32": 0}
@@ -84,7 +85,7 @@ class DiffEqGpuEngine(Engine):
     def hold(self, array: NDArray[Any], device: str, transfers: devices.Transfers) -> Any:
         return runtime.JuliaArray.send(array, device, transfers)
 
-    def compile(self, task: Task, route: Route) -> Kernel:
+    def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         return kernel.kernel_for(task, route)
 
 

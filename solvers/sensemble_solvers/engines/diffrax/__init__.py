@@ -13,6 +13,7 @@ from ...lowering import Task
 from ...machine import cache_directory
 from ...result import Route
 from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
+from ..memo import Waiting
 
 _HIGH_ORDER_UP_TO = 1e-7
 _MOST_SAVES_FOR_HIGH_ORDER = 20
@@ -67,7 +68,7 @@ class DiffraxEngine(Engine):
         device = devices.jax_device_name(devices.jax_device(task.job.solver.device))
         return Route(self.name, method, mode, device, task.dtype, reasons)
 
-    def compile(self, task: Task, route: Route) -> Kernel:
+    def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         from .kernel import kernel_for
 
-        return kernel_for(task.problem, route, task.schedule.count, task.members.size)
+        return kernel_for(task.problem, route, task.schedule.count, task.members.size, waiting)

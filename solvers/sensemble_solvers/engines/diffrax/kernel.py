@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ... import devices
 from ...problem import Batch, Problem
 from ...result import Route
-from ..memo import Memo
+from ..memo import Memo, Waiting
 from .adjoint import CHECKPOINTS, SEGMENT_STEPS
 from .member import Member, Shared, solve_member
 from .stepping import MEMBERS
@@ -25,10 +25,12 @@ _ACCELERATOR_BUDGET_BYTES = 2_000_000_000
 _kernels: Memo["DiffraxKernel"] = Memo(capacity=32)
 
 
-def kernel_for(problem: Problem, route: Route, saves: int, members: int) -> "DiffraxKernel":
+def kernel_for(
+    problem: Problem, route: Route, saves: int, members: int, waiting: Waiting
+) -> "DiffraxKernel":
     chunk = _chunk_size(problem, route, saves, members)
     key = (problem.fingerprint, route.method, route.mode, route.device, route.dtype, saves, chunk)
-    return _kernels.get(key, lambda: DiffraxKernel(problem, route, saves, chunk))
+    return _kernels.get(key, lambda: DiffraxKernel(problem, route, saves, chunk), waiting)
 
 
 def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int:

@@ -8,6 +8,7 @@ from ...lowering import Task
 from ...machine import usable_cores
 from ...result import Route
 from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
+from ..memo import Waiting
 from .methods import METHODS
 
 _HIGH_ORDER_UP_TO = {"float64": 1e-5, "float32": 0}
@@ -49,7 +50,7 @@ class FusedEngine(Engine):
         mode = "forward" if task.problem.wrt else None
         return Route(self.name, method, mode, devices.HOST, task.dtype, reasons)
 
-    def compile(self, task: Task, route: Route) -> Kernel:
+    def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         from .kernel import kernel_for
 
-        return kernel_for(task.problem, route.method, route.dtype)
+        return kernel_for(task.problem, route.method, route.dtype, waiting)

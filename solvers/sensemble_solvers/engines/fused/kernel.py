@@ -13,7 +13,7 @@ from ... import __version__
 from ...devices import Transfers
 from ...machine import usable_cores
 from ...problem import Batch, Problem
-from ..memo import Memo
+from ..memo import Memo, Waiting
 from . import disk_cache
 from .integrator import write_kernel
 from .layout import ENTRY, Table
@@ -30,9 +30,9 @@ _FEWEST_QUICK_STEPS = 100
 _kernels: Memo["FusedKernel"] = Memo(capacity=64)
 
 
-def kernel_for(problem: Problem, method: str, dtype: str) -> "FusedKernel":
+def kernel_for(problem: Problem, method: str, dtype: str, waiting: Waiting) -> "FusedKernel":
     key = (problem.fingerprint, method, dtype)
-    return _kernels.get(key, lambda: FusedKernel(problem, method, dtype))
+    return _kernels.get(key, lambda: FusedKernel(problem, method, dtype), waiting)
 
 
 def lane_count(problem: Problem, dtype: str) -> int:

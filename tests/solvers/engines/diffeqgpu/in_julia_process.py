@@ -94,7 +94,7 @@ def a_thread_allocates_nothing(method, analysis):
     task = lower(
         sensemble.Job(model=model, time={"save": [0.1, 0.2]}, analysis=analysis, solver=solver)
     )
-    kernel = ENGINES["diffeqgpu"].compile(task, choose_route(task))
+    kernel = ENGINES["diffeqgpu"].compile(task, choose_route(task), print)
     batch, transfers = task.batch(slice(0, 1)), devices.Transfers()
     job = kernel._prepare(batch, kernel._allocate(batch), transfers)
     measure = Main.seval("""function (handle, wrt...)

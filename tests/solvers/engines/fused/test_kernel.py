@@ -90,6 +90,23 @@ def test_both_caches_are_bounded(compiles, monkeypatch, tmp_path):
     assert [disk_cache.read(key) is not None for key in "abc"] == [False, True, True]
 
 
+def test_waiting_for_another_threads_compile_can_be_given_up():
+    memo, making, given_up = Memo(2), threading.Event(), threading.Event()
+    other = threading.Thread(
+        target=memo.get, args=("slow", lambda: making.set() or given_up.wait())
+    )
+    other.start()
+    making.wait()
+
+    def give_up(for_another):
+        given_up.set()
+        raise InterruptedError(for_another)
+
+    with pytest.raises(InterruptedError, match="True"):
+        memo.get("quick", list, give_up)
+    other.join()
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the features named are x86's")
 def test_a_processor_without_avx_or_fma(compiles, monkeypatch):
     plain = kernel.host()._replace(name="x86-64", features="+sse2")
