@@ -65,9 +65,8 @@ def main():
         print(f"| first {model.name} Jacobian | {cold:.2f} s; {cached:.2f} s from the disk cache |")
     if ENGINES["diffeqgpu"].describe().available:
         first, second = in_new_process(first_julia_calls)
-        print(
-            f"| first diffeqgpu Jacobian | {first:.0f} s with Julia's start; {second:.0f} s for the next model |"
-        )
+        print(f"| first diffeqgpu Jacobian, with Julia's start | {first:.0f} s |")
+        print(f"| its next model | {second:.0f} s |")
 
     small = LORENZ.job(LORENZ.members(2), "jacobian") | {"time": {"end": 10, "save": {"every": 1}}}
     warm = statistics.median(seconds_for(small) for _ in range(1000))

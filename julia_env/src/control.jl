@@ -20,6 +20,11 @@ end
     return isnan(worst) ? T(Inf) : worst
 end
 
+"Extra stages can magnify an error that the step passed, so the highest term is bounded too."
+@inline dense_error(::Union{GPUVern7,GPUVern9}, tolerance::Tolerance{T}, terms, u, u_new) where {T} =
+    norm(tolerance, last(terms) / T(1 << (2 * length(terms) - 5)), u, u_new)
+@inline dense_error(method, tolerance::Tolerance{T}, terms, u, u_new) where {T} = zero(T)
+
 @inline power(x::T, exponent) where {T} = exp2(exponent * log2(clamp(x, T(1e-36), T(1e36))))
 
 @inline shortest_step(t::T) where {T} = max(4 * eps(T) * abs(t), floatmin(T))

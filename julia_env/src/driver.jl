@@ -19,6 +19,7 @@ function solve_member!(job, member, t::T) where {T}
     tolerance = Tolerance(job.rtol, job.atol, SVector(one(T), shares...))
 
     stop = @inbounds job.ends[row(job.ends, member)]
+    longest = @inbounds job.longest_steps[row(job.longest_steps, member)]
     u = on_duals(job.model.initial, t, map(_ -> zero(first(p)), job.atol), p, ())
     slope = field(t, u)
     valid = is_finite(inputs) && is_finite(map(value, u))
@@ -28,15 +29,15 @@ function solve_member!(job, member, t::T) where {T}
     last_error, passed = T(1e-8), true
 
     while status == OK && t < stop
-        t_new = reach(t, step, stop)
+        t_new = reach(t, min(step, longest), stop)
         u_new, slope_new, estimate, stages = attempt(method, field, t, t_new, u, slope)
         finite = is_finite(u_new + slope_new + estimate)
         error = finite ? norm(tolerance, estimate, u, u_new) : T(Inf)
         if error <= 1 && save_time(job, member, record) < t_new
             terms = dense_terms(method, field, t, t_new, u, u_new, stages)
             finite = is_finite(last(terms))
-            finite || (error = T(Inf))
-            while finite && save_time(job, member, record) < t_new
+            error = finite ? max(error, dense_error(method, tolerance, terms, u, u_new)) : T(Inf)
+            while error <= 1 && save_time(job, member, record) < t_new
                 θ = (save_time(job, member, record) - t) / (t_new - t)
                 record = record!(job, member, record, interpolate(method, θ, u, terms), p, true)
             end

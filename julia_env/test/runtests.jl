@@ -39,6 +39,7 @@ function job_on(place, k::Vector{T}) where {T}
     arrays = (
         table = reshape(k, 1, :),
         ends = T[1],
+        longest_steps = T[Inf],
         saves = reshape(saves, :, 1),
         slots = Int32[0; 1;;],
         y = zeros(T, 1, 2, members),

@@ -6,7 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .symbolic.graph import ZERO, Expr, fingerprint
+from .symbolic.graph import ZERO, Expr, fingerprint, walk
+from .symbolic.numeric import SWITCHES
+
+_ROUGH = frozenset({*SWITCHES, "abs", "minimum", "maximum"})
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,16 @@ class Problem:
             sizes.append(objective.data_count)
         return f"{sizes}{fingerprint(roots)}"
 
+    @cached_property
+    def is_forced(self) -> bool:
+        """Whether a rate depends on the time itself."""
+        return any("time" in rate.kinds for rate in self.rates)
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        """Whether no rate has a kink or a jump that a run can meet."""
+        return not any(n.op in _ROUGH and n.kinds & {"state", "time"} for n in walk(self.rates))
+
     def result_shapes(self, save_count: int) -> dict[str, tuple[int, ...]]:
         """One member's share of each floating-point array that a kernel returns."""
         outputs, wrt = len(self.outputs), len(self.wrt)
@@ -62,6 +75,7 @@ class Clock:
     direction: float
     start: float
     ends: NDArray[Any]
+    longest_steps: NDArray[Any]
     saves: NDArray[Any]
     """[row, time], sorted, with NaN padding last."""
     slots: NDArray[Any]

@@ -30,7 +30,8 @@ _EXPLANATIONS = {
     ),
     Status.NOT_FINITE: (
         "met a value or a derivative that is not finite",
-        "Look near t_final for a division by 0, or a root or logarithm of a negative number.",
+        "Look for a division by 0, or a root or logarithm out of its range: in the equations near"
+        " t_final or, if the member got to the end, in its outputs and its loss.",
     ),
     Status.INVALID_INPUT: (
         "had a parameter or an initial value that is not finite",

@@ -28,6 +28,14 @@ assert not {{"jax", "scipy", "httpx", "pyarrow"}} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_jobs_compare_by_value():
+    assert (
+        sensemble.Job(**decay())
+        == sensemble.Job(**decay())
+        != sensemble.Job(**decay(time={"end": 1}))
+    )
+
+
 def test_xarray_and_pandas():
     job = decay(
         ensemble={"grid": {"k": [1, 2, 3]}}, analysis={"kind": "jacobian", "wrt": ["y", "k"]}

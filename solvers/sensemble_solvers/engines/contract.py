@@ -94,6 +94,8 @@ def method_by_tolerance(task: Task, high_order: str, up_to: float) -> tuple[str,
     """The job's method; for `auto`, `high_order` where rtol is at most `up_to`. With reasons."""
     if task.job.solver.method != "auto":
         return task.job.solver.method, []
+    if not task.problem.is_smooth:
+        return "tsit5", ["tsit5: a kink or a jump in the equations misleads higher orders"]
     if task.rtol <= up_to:
         return high_order, [f"{high_order}: its high order takes less work at rtol {task.rtol:g}"]
     return "tsit5", [f"tsit5: its few stages take less work at rtol {task.rtol:g}"]

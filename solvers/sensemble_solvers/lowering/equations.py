@@ -59,9 +59,9 @@ def lower_equations(outline: Outline) -> Equations:
 
 
 @functools.lru_cache(maxsize=1024)
-def constant_value(source: str, field: str) -> float:
-    """The value of an expression that may name nothing but `pi`."""
-    if named := next((name for name in names_in(source, field) if name != "pi"), None):
+def constant_value(source: str, field: str, hides_pi: bool) -> float:
+    """The value of an expression that may name nothing but the constant `pi`."""
+    if named := next((name for name in names_in(source, field) if hides_pi or name != "pi"), None):
         raise JobError(
             field,
             f"a default is a constant and cannot use {named!r}. Give a number, or move it to"

@@ -31,7 +31,8 @@ class Schedule:
     def count(self) -> int:
         return int(self.save.shape[-1])
 
-    def clock(self, span: slice, dtype: str) -> Clock:
+    def clock(self, span: slice, dtype: str, max_step: float | None, fewest_steps: int) -> Clock:
+        """Without a `max_step`, each member takes at least `fewest_steps`."""
         rows = self.save[span] if self.save.ndim == 2 else self.save[None]
         start = self.direction * self.start
         end = math.inf if self.end is None else self.direction * self.end
@@ -46,7 +47,8 @@ class Schedule:
             ends = np.fmax.reduce(saves, axis=1, initial=start)
         else:
             ends = np.full(1, end, dtype)
-        return Clock(self.direction, start, ends, saves, slots)
+        longest = np.full(1, max_step, dtype) if max_step else (ends - start) / fewest_steps
+        return Clock(self.direction, start, ends, longest, saves, slots)
 
 
 def lower_schedule(time: Time, members: int, tensors: TensorSource | None) -> Schedule:

@@ -4,7 +4,9 @@ When the moment of a jump moves with a parameter, the derivative has a term that
 equations lack. No engine adds that term, so such a derivative must never be returned.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from ..errors import JobError
 from ..symbolic.graph import (
@@ -21,9 +23,18 @@ from ..symbolic.graph import (
     walk,
     where,
 )
+from ..symbolic.numeric import EQUALITIES, SWITCHES, THRESHOLDS
 
-_THRESHOLDS = ("less", "less_equal", "greater", "greater_equal")
-_SWITCHES = (*_THRESHOLDS, "sign", "floor", "ceil")
+_ROUNDING = 1e-6
+_IN_A_RUN = frozenset({"state", "time"})
+
+
+class _Jump(NamedTuple):
+    switch: Expr
+    """Its value changes at the jump."""
+    is_real: Expr
+    """Whether the rate differs between the two sides, for the member and the state at hand."""
+    is_likely: bool = True
 
 
 def guard_switches(
@@ -35,69 +46,102 @@ def guard_switches(
 ) -> tuple[list[Expr], list[str], list[str]]:
     """Rates that turn NaN past a moving jump, warnings, and notes for members that stop so."""
     guarded, warnings, notes = list(rates), {}, {}
-    if not (jumps := list(_jumps(rates))):
+    if not any(node.op in (*SWITCHES, *EQUALITIES, "abs", "atan2") for node in walk(rates)):
         return guarded, [], []
     moving = _moving(initial, rates, wrt)
     at_start = dict(zip(symbols("state", len(rates)), initial, strict=True)) | {TIME: start}
-    for index, switch in jumps:
-        field = fields[index]
-        moved_by = [node for node in walk([switch]) if node in moving]
-        if moved_by and "state" not in switch.kinds:
-            name = wrt[moved_by[0].index]
-            raise JobError(
-                field,
-                f"it jumps at a time that depends on {name!r}, and this version cannot"
-                f" differentiate by the time of a jump. Leave {name} out of analysis.wrt, or"
-                " smooth the switch with tanh.",
-            )
-        if moved_by:
-            (first_value,) = substitute([switch], at_start)
-            guarded[index] += where(apply("equal", switch, first_value), 0, NAN)
-            notes[field] = (
-                f"{field} jumps when a state crosses a threshold. This version cannot"
-                " differentiate across that, so a member that gets there stops with status 4."
-                " Smooth the switch with tanh, or use kind solve."
-            )
-        elif "time" in switch.kinds:
-            warnings[field] = (
-                f"{field} jumps in time. Steps do not aim for such jumps, so a pulse shorter"
-                " than a step can be missed. Run one job for each stretch between jumps."
-            )
+    for index, (rate, field) in enumerate(zip(rates, fields, strict=True)):
+        for node in walk([rate]):
+            if node.op in EQUALITIES and not moving.isdisjoint(walk([node])):
+                warnings[field, "=="] = (
+                    f"{field} tests for equality something that wrt moves. Where the two are equal,"
+                    " the derivative is only that of the branch taken. Use a value just beside it."
+                )
+            if not (jump := _jump_at(node, rate)):
+                continue
+            moved_by = [leaf for leaf in walk([jump.switch]) if leaf in moving]
+            if moved_by and jump.is_likely and "state" not in jump.switch.kinds:
+                raise _moving_jump(field, wrt[moved_by[0].index])
+            if moved_by:
+                has_flipped = apply("not_equal", jump.switch, *substitute([jump.switch], at_start))
+                guarded[index] += where(apply("logical_and", has_flipped, jump.is_real), NAN, 0)
+                notes[field] = (
+                    f"{field} may jump when something crosses a threshold. This version cannot"
+                    " differentiate across that, so a member that gets there stops with status 4."
+                    " Smooth the switch with tanh, or use kind solve."
+                )
+            elif jump.is_likely and "time" in jump.switch.kinds:
+                warnings[field, "t"] = (
+                    f"{field} jumps in time. Steps do not aim for such jumps, so a pulse shorter"
+                    " than a step can be missed. Set solver.max_step below its length."
+                )
     return guarded, list(warnings.values()), list(notes.values())
 
 
-def _jumps(rates: Sequence[Expr]) -> Iterator[tuple[int, Expr]]:
-    """Each switch that can flip during a run, with a rate that may jump when it does."""
-    if not any(node.op in _SWITCHES for node in walk(rates)):
-        return
-    for index, rate in enumerate(rates):
-        for node in walk([rate]):
-            if node.op in _SWITCHES and node.kinds & {"state", "time"} and _may_jump(rate, node):
-                yield index, node
-
-
-def _may_jump(rate: Expr, switch: Expr) -> bool:
-    """False only where both sides of the switch are provably one expression at the threshold."""
-    if switch.op in _THRESHOLDS:
-        (a, b), sides = switch.args, (ZERO, ONE)
-    elif switch.op == "sign":
-        (a, b), sides = (switch.args[0], ZERO), (-ONE, ONE)
-    else:
-        return True
-    threshold = {a: b} if a.kinds & {"state", "time"} else {b: a}
-    below, above = (
-        evaluate([rate], lambda leaf: leaf, _cancelling, threshold | {switch: side})[0]
-        for side in sides
+def _moving_jump(field: str, name: str) -> JobError:
+    return JobError(
+        field,
+        f"it jumps at a time that depends on {name!r}, and this version cannot differentiate by"
+        f" the time of a jump. Leave {name} out of analysis.wrt, or smooth the switch with tanh.",
     )
-    return below is not above
+
+
+def _jump_at(node: Expr, rate: Expr) -> _Jump | None:
+    """None unless `node` is a switch that can flip during a run and make `rate` jump."""
+    if not node.kinds & _IN_A_RUN:
+        return None
+    if node.op in THRESHOLDS:
+        return _between_sides(rate, node, node.args[0], node.args[1], (ZERO, ONE))
+    match node.op:
+        case "sign":
+            return _between_sides(rate, node, node.args[0], ZERO, (-ONE, ONE))
+        case "floor" | "ceil":
+            return _Jump(node, ONE)
+        case "atan2":  # It jumps by 2 pi across the negative axis.
+            return _Jump(apply("less", node.args[0], 0), apply("less", node.args[1], 0), False)
+        case "abs" if _divides_zero_by_zero(rate, node.args[0]):  # As v/abs(v) does.
+            return _Jump(apply("less", node.args[0], 0), ONE)
+    return None
+
+
+def _between_sides(
+    rate: Expr, switch: Expr, a: Expr, b: Expr, sides: Sequence[Expr]
+) -> _Jump | None:
+    threshold = {a: b} if a.kinds & _IN_A_RUN else {b: a}
+
+    def at_threshold(simplify: Callable[[Expr, list[Expr]], Expr]) -> list[Expr]:
+        return [evaluate([rate], lambda x: x, simplify, threshold | {switch: s})[0] for s in sides]
+
+    below, above = at_threshold(_cancelling)
+    if below is above:
+        return None
+    size = apply("abs", below) + apply("abs", above)
+    is_same = apply("less", apply("abs", above - below), _ROUNDING * size)
+    is_same = apply("logical_or", is_same, apply("equal", above, below))
+    is_likely = operator.is_not(*at_threshold(_cancelling_powers))
+    return _Jump(switch, apply("logical_not", is_same), is_likely)
 
 
 def _cancelling(node: Expr, args: list[Expr]) -> Expr:
     if node.op == "subtract" and args[0] is args[1]:
         return ZERO
-    if node.op in ("divide", "pow") and args[0] is ZERO and args[1].number is None:
+    if node.op == "divide" and args[0] is ZERO and args[1].number is None:
         return ZERO
+    if node.op == "multiply" and ZERO in args and any(arg.op == "log" for arg in node.args):
+        return ZERO  # The limit of x*log(x).
     return apply(node.op, *args)
+
+
+def _cancelling_powers(node: Expr, args: list[Expr]) -> Expr:
+    """Takes 0^n for 0, which it is for nearly every n that a model has."""
+    is_power_of_zero = node.op == "pow" and args[0] is ZERO and args[1].number is None
+    return ZERO if is_power_of_zero else _cancelling(node, args)
+
+
+def _divides_zero_by_zero(rate: Expr, vanishing: Expr) -> bool:
+    values = {vanishing: ZERO}
+    evaluate([rate], lambda leaf: leaf, _cancelling, values)
+    return any(n.op == "divide" and all(values.get(a) is ZERO for a in n.args) for n in values)
 
 
 def _moving(initial: Sequence[Expr], rates: Sequence[Expr], wrt: Mapping[int, str]) -> set[Expr]:

@@ -19,6 +19,8 @@ from .outline import Outline, outline
 from .schedule import Schedule, lower_schedule, require_resolution
 from .tolerances import lower_atol, lower_rtol
 
+_FEWEST_FORCED_STEPS = 32
+"""Steps grow tenfold while nothing happens, and would pass over a later pulse in the forcing."""
 _COUNTER_BYTES = 6  # status, method and steps
 
 
@@ -78,12 +80,13 @@ class Task:
         """The numbers of the members in `span`. Arrays of the right type are not copied."""
         inputs = (self.equations.inputs[name] for name in self.members.names)
         table = self.resident_table
+        fewest_steps = _FEWEST_FORCED_STEPS if self.problem.is_forced else 1
         with np.errstate(over="ignore"):  # The member's status reports it.
             return Batch(
                 size=span.stop - span.start,
                 defaults=self._cast(self.defaults),
                 columns=dict(zip(inputs, map(self._cast, self.members.rows(span)), strict=True)),
-                clock=self.schedule.clock(span, self.dtype),
+                clock=self.schedule.clock(span, self.dtype, self.job.solver.max_step, fewest_steps),
                 data=[self._cast(d[span] if d.ndim == 2 else d[None]) for d in self.data],
                 rtol=self.rtol,
                 atol=self._cast(self.atol),
@@ -117,8 +120,11 @@ def lower(job: Job, tensors: TensorSource | None = None) -> Task:
 
 
 def _defaults(job: Job, equations: Equations) -> list[float]:
+    hides_pi = "pi" in equations.inputs or "pi" in job.model.definitions
     parameters = [
-        constant_value(value, f"model.parameters.{name}") if isinstance(value, str) else value
+        constant_value(value, f"model.parameters.{name}", hides_pi)
+        if isinstance(value, str)
+        else value
         for name, value in job.model.parameters.items()
     ]
     states = [

@@ -49,6 +49,12 @@ class Spec(BaseModel):
                     raise refusal(f"unknown field {quote(key)}. {suggest(key, known)}", key)
         return given
 
+    def __eq__(self, other: object) -> bool:
+        """Pydantic's own would ask an array for its truth value."""
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        return self.model_dump(mode="json") == other.model_dump(mode="json")
+
     def require_one_of(self, *fields: str) -> None:
         given = [name for name in fields if getattr(self, name) is not None]
         if len(given) != 1:

@@ -66,6 +66,12 @@ class Solver(Spec):
             examples=[1e-10, {"x": 1e-12}],
         )
     )
+    max_step: Positive | None = Field(
+        default=None,
+        description="The longest step, to catch short pulses. Default: 1/32 of the span if an"
+        " equation uses t, else the span.",
+        examples=[0.1],
+    )
     max_steps: StepCount = Field(
         default=100_000, description="Steps that one member may try, rejected ones included."
     )

@@ -30,6 +30,8 @@ def _save(value: Any) -> Any:
         return Tensor.model_validate(value)
     if isinstance(value, Mapping | SaveRule):
         return SaveRule.model_validate(value)
+    if isinstance(value, int | float):
+        raise refusal(f"a lone number is ambiguous. Write [{value}], or {{every: {value}}}.")
     return as_padded_rows(value)
 
 

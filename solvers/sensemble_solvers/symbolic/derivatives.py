@@ -34,7 +34,9 @@ def tangents(roots: Sequence[Expr], seeds: Mapping[Expr, Expr]) -> list[Expr]:
                 term = partial * moved
                 if rule.steep:
                     term = where(is_zero(moved), 0, term)
-                if arg in steep or (rule.saturates and arg in unbounded):
+                # y*sqrt(y) is flat at 0, but sqrt(y)*sqrt(y) and cos(sqrt(y)) are not.
+                outweighed = node.op == "multiply" and arg in steep and partial not in steep
+                if outweighed or (rule.saturates and arg in unbounded):
                     term = where(is_zero(partial), 0, term)
                 total += term
             tangent[node] = total

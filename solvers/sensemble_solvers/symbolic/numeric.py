@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+THRESHOLDS = ("less", "less_equal", "greater", "greater_equal")
+EQUALITIES = ("equal", "not_equal")
+SWITCHES = (*THRESHOLDS, "sign", "floor", "ceil")
 
 
 class ArrayOperations:
@@ -19,7 +21,7 @@ class ArrayOperations:
             "hold": lambda x: x,
             "where": lambda condition, a, b: library.where(condition != 0, a, b),
         }
-        for name in (*COMPARISONS, "logical_and", "logical_or", "logical_not"):
+        for name in (*THRESHOLDS, *EQUALITIES, "logical_and", "logical_or", "logical_not"):
             self._own[name] = self._as_number(getattr(library, name))
 
     def __getitem__(self, name: str) -> Callable[..., Any]:

@@ -188,6 +188,38 @@ def test_error_falls_with_steps_at_the_order_of_the_method(engine, method):
 
 
 @engines
+def test_saves_inside_long_steps_at_a_steady_state(engine):
+    k = np.linspace(1, 99.9, 200)
+    job = {
+        "model": one_state("s - k*y", "s/k", k=1, s=1),
+        "ensemble": {"values": {"k": k}},
+        "time": {"end": 24, "save": {"count": 18}},
+        "solver": {"engine": engine, "rtol": 1e-7},
+    }
+    result = sensemble.run(job)
+    assert result.route.method != "tsit5"
+    np.testing.assert_allclose(result["y"][:, :, 0] * k[:, None], 1, rtol=1e-5)
+
+
+@engines
+def test_a_late_pulse_is_not_passed_over(engine):
+    def area(width, **solver):
+        model = one_state("exp(-((t - 50)/w)^2)", 0, w=width)
+        job = {"model": model, "time": {"end": 100}, "solver": {"engine": engine} | solver}
+        return sensemble.run(job)["y"].item() / width
+
+    np.testing.assert_allclose([area(1), area(0.01, max_step=0.03)], np.pi**0.5, rtol=1e-4)
+
+
+@modes
+def test_a_large_derivative_at_rest_hides_no_small_one(engine, mode):
+    model = one_state("5*(b/K - y)", "b/K + d", K=1e-9, b=1e-9, d=1e-12)
+    analysis = {"kind": "gradient", "mode": mode, "loss": {"sum": "y"}, "wrt": ["d", "b"]}
+    job = {"model": model, "time": {"end": 2}, "analysis": analysis, "solver": {"engine": engine}}
+    np.testing.assert_allclose(sensemble.run(job)["gradient"], [[np.exp(-10), 1e9]], rtol=1e-4)
+
+
+@engines
 def test_progress_ends_with_every_member(engine):
     seen = []
     job = decay(ensemble={"grid": {"k": {"linspace": [0, 1, 600]}}}, solver={"engine": engine})

@@ -56,6 +56,8 @@ REFUSALS = [
     ({"model": DECAY | {"parameters": {"k": [1, 2]}}}, "model.parameters.k", "ensemble"),
     ({"model": one_state("-k*y", k="2*j", j=1)}, "model.parameters.k", "model.definitions"),
     ({"model": one_state("-k*y", k="1/0")}, "model.parameters.k", "finite"),
+    ({"model": one_state("-k*y", k="2*pi", pi=3)}, "model.parameters.k", "cannot use 'pi'"),
+    ({"time": {"end": 1, "save": 0.1}}, "time.save", "{every: 0.1}"),
     ({"model": one_state("-y", "t")}, "model.states.y", "cannot depend"),
     ({"model": one_state("-y", y=1)}, "model.parameters.y", "already a state"),
     ({"ensemble": {}}, "ensemble", "exactly one of"),

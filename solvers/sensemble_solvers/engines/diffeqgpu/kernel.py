@@ -69,7 +69,9 @@ class JuliaKernel:
         self, batch: Batch, results: dict[str, JuliaArray], transfers: devices.Transfers
     ) -> Handle:
         clock = batch.clock
-        on_host = {"ends": clock.ends, "saves": clock.saves, "slots": clock.slots}
+        on_host = {
+            name: getattr(clock, name) for name in ("ends", "longest_steps", "saves", "slots")
+        }
         if batch.data:
             on_host["data"] = np.stack(np.broadcast_arrays(*batch.data), axis=-1)
         if batch.resident is None:

@@ -14,7 +14,7 @@ from ...problem import Batch, Problem
 from ...result import Route
 from ..memo import Memo, Waiting
 from .adjoint import CHECKPOINTS, SEGMENT_STEPS
-from .member import Member, Shared, solve_member
+from .member import PROBES, Member, Shared, solve_member
 from .stepping import MEMBERS
 
 _HOST_BUCKETS = (8, 256)
@@ -38,7 +38,7 @@ def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int
     buckets = _HOST_BUCKETS if on_cpu else _ACCELERATOR_BUCKETS
     budget = _HOST_BUDGET_BYTES if on_cpu else _ACCELERATOR_BUDGET_BYTES
     adjoint = route.mode == "adjoint"
-    blocks = 2 if adjoint else 1 + len(problem.wrt)
+    blocks = 1 + PROBES if adjoint else 1 + len(problem.wrt)
     # Stages and their copies, checkpoints, and a few versions of the saved states and outputs.
     states = len(problem.rates) * (
         64 + 4 * saves + (2 * CHECKPOINTS + SEGMENT_STEPS if adjoint else 0)
@@ -65,6 +65,7 @@ class DiffraxKernel:
             members = Member(
                 inputs=like(chunk, problem.input_count),
                 end=like(chunk),
+                longest_step=like(chunk),
                 saves=like(chunk, saves),
                 slots=like(chunk, saves, dtype="int32"),
                 data=like(chunk, saves, columns),
@@ -118,7 +119,14 @@ def _members(batch: Batch, rows: NDArray[Any]) -> Member:
     data = np.empty((len(rows), clock.saves.shape[1], len(batch.data)), inputs.dtype)
     for index, column in enumerate(batch.data):
         data[:, :, index] = take(column)
-    return Member(inputs, take(clock.ends), take(clock.saves), take(clock.slots), data)
+    return Member(
+        inputs,
+        take(clock.ends),
+        take(clock.longest_steps),
+        take(clock.saves),
+        take(clock.slots),
+        data,
+    )
 
 
 @jax.jit

@@ -13,12 +13,14 @@ from .adjoint import solve_and_pull_back
 from .expressions import Function, compute
 from .stepping import METHODS, Position, Stepper
 
+PROBES = 3
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Member(NamedTuple):
     inputs: Any
     end: Any
+    longest_step: Any
     saves: Any
     slots: Any
     data: Any
@@ -81,15 +83,9 @@ class _Solve:
         return self._report(final, saved, seeds[:0], {"loss": totals[0], "gradient": totals[1:]})
 
     def in_reverse(self) -> dict[str, Any]:
-        """The solve carries one mixed derivative as a probe.
-
-        That keeps the steps short enough for derivatives, also where the state is at rest.
-        """
         inputs, direction = self.member.inputs, self.shared.direction
-        # No simple ratio relates these weights, so the derivatives do not cancel in the probe.
-        weights = (1 + np.arange(len(self.wrt)) * _GOLDEN_RATIO % 1).astype(inputs.dtype)
-        probe = (weights * self.magnitudes)[None]
-        stepper, start = self._begin(probe, jnp.ones(1, inputs.dtype))
+        seeds, offsets = self._probes()
+        stepper, start = self._begin(seeds, jnp.ones(PROBES, inputs.dtype), offsets)
 
         def loss(saved: Any, last: Any, inputs: Any, final: Position) -> Any:
             def value(function: Function, time: Any, y: Any, data: Any) -> Any:
@@ -109,13 +105,32 @@ class _Solve:
         total = loss(saved[:, 0], final.y[0], inputs, final)
         gradient = (pull.inputs + pull_back(pull.y)[0])[self.wrt]
         found = {"loss": total, "gradient": jnp.where(jnp.isnan(total), jnp.nan, gradient)}
-        return self._report(final._replace(y=final.y[:1]), saved, probe[:0], found)
+        return self._report(final._replace(y=final.y[:1]), saved, seeds[:0], found)
+
+    def _probes(self) -> tuple[Any, Any]:
+        """Seeds and first states of the mixed derivatives that an adjoint's solve carries.
+
+        They keep the steps short enough for derivatives, also where the state is at rest. In one
+        mixture a large derivative could hide the rest, so one probe moves each input by its own
+        size, one by at least 1, and one only follows equal nudges to the initial state.
+        """
+        inputs, count = self.member.inputs, len(self.wrt)
+        # No simple ratio relates these weights, so the derivatives do not cancel in a probe.
+        weights = (1 + np.arange(count) * _GOLDEN_RATIO % 1).astype(inputs.dtype)
+        sizes = jnp.where(inputs[self.wrt] == 0, 1, abs(inputs[self.wrt]))
+        seeds = weights * jnp.stack([sizes, self.magnitudes, jnp.zeros_like(sizes)])
+        nothing = jnp.zeros((1 + count, len(self.problem.rates)), inputs.dtype)
+        each = jnp.eye(count, dtype=inputs.dtype)
+        nudges = self.initial.forward(self.shared.start, nothing, inputs, each)[1:]
+        largest = abs(nudges).max(axis=1, keepdims=True)
+        mixed = (weights[:, None] * nudges / jnp.where(largest == 0, 1, largest)).sum(axis=0)
+        return seeds, jnp.zeros((PROBES, len(mixed)), inputs.dtype).at[-1].set(mixed)
 
     def _time(self, clock: Any) -> Any:
         """Rounding must not carry a stage past the end."""
         return self.shared.direction * jnp.minimum(clock, self.member.end)
 
-    def _begin(self, seeds: Any, sizes: Any) -> tuple[Stepper, Position]:
+    def _begin(self, seeds: Any, sizes: Any, offsets: Any = 0) -> tuple[Stepper, Position]:
         member, shared, inputs = self.member, self.shared, self.member.inputs
 
         def field(clock: Any, y: Any) -> Any:
@@ -127,12 +142,14 @@ class _Solve:
             self.method,
             jax.jit(field),
             member.end,
+            member.longest_step,
             member.saves,
             shared.rtol,
             atol,
             shared.max_steps,
         )
         y = self.initial.forward(shared.start, jnp.zeros_like(atol), inputs, seeds)
+        y = y.at[1:].add(offsets)
         valid = jnp.isfinite(inputs).all() & jnp.isfinite(y[0]).all()
         return stepper, stepper.begin(shared.start, y, valid)
 

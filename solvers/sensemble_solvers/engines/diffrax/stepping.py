@@ -88,6 +88,7 @@ class Stepper:
     method: Method
     field: Callable[[Any, Any], Any]
     end: Any
+    longest_step: Any
     saves: Any
     """Sorted, with NaN padding last."""
     rtol: Any
@@ -126,7 +127,7 @@ class Stepper:
 
     def attempt(self, at: Position, saved: Any, active: Any) -> tuple[Position, Any]:
         control, solver, stop = self._control, self.method.solver(scan_kind="lax"), self._stop(at.t)
-        t_new = control.reach(at.t, at.step, stop)
+        t_new = control.reach(at.t, jnp.minimum(at.step, self.longest_step), stop)
         term = diffrax.ODETerm(lambda t, y, _: self.field(t, y))
         # The solver's state: this is not its first step, and the last one ended with this slope.
         state = jnp.asarray(False), at.slope

@@ -1,6 +1,5 @@
 """The kernel: the whole adaptive integration, with one member in each lane."""
 
-import math
 from collections.abc import Callable
 
 from ...problem import Problem
@@ -113,13 +112,14 @@ class _Integrator:
     def _integrate(self) -> None:
         code, control, end = self.code, self.control, self.end.value
         max_steps = self.arguments.word("max_steps").to(code.whole.element).spread()
+        longest = self.arguments.read("longest_steps")
         last_error = code.variable(code.number(control.first_error))
         passed_last = code.variable(code.constant(code.mask, True))
         with code.loop() as go_on_if:
             t = self.t.value
             active = self.status.value.equals(Status.OK) & (t < end)
             go_on_if(active.any() & self._wanted())
-            t_new = control.reach(t, self.step.value, end)
+            t_new = control.reach(t, code.minimum(self.step.value, longest), end)
             step = Step(self.system, self.tableau, t, t_new, self.y, self.slope)
             error, finite = step.error(self.norm)
             error, finite = self._save_within(step, t_new, active, error, finite)
@@ -146,11 +146,14 @@ class _Integrator:
         saving = active & (error <= 1) & (recorder.next_time < t_new)
         with code.when(saving.any()):
             dense = step.dense_output()
-            broken = saving & ~dense.finite
-            final_error.value = code.where(broken, math.inf, error)
-            final_finite.value = finite & ~broken
+            if self.tableau.dense_stages:
+                final_error.value = code.where(
+                    saving, code.maximum(error, dense.error(self.norm)), error
+                )
+                final_finite.value = finite & (dense.finite | ~saving)
+                saving &= final_error.value <= 1
             with code.loop() as go_on_if:
-                due = saving & ~broken & (recorder.next_time < t_new)
+                due = saving & (recorder.next_time < t_new)
                 go_on_if(due.any())
                 dense.evaluate(recorder.next_time, into=self.point)
                 recorder.record(self.point, due, due)

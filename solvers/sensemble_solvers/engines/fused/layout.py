@@ -26,7 +26,7 @@ def word_position(name: str) -> int:
 
 def array_positions(problem: Problem) -> dict[str, int]:
     """`inputs` and `data` are the first of a run of arrays, one for each input or column."""
-    names = ["settings", "atol", "ends", "saves", "slots", "status", "steps"]
+    names = ["settings", "atol", "ends", "longest_steps", "saves", "slots", "status", "steps"]
     names += [*problem.result_shapes(0), "inputs"]
     positions = {name: _HEAD_WORDS + WORDS_PER_ARRAY * at for at, name in enumerate(names)}
     return positions | {"data": positions["inputs"] + WORDS_PER_ARRAY * problem.input_count}
@@ -40,8 +40,8 @@ class Table:
     ) -> None:
         clock = batch.clock
         settings = np.array([clock.direction, clock.start, batch.rtol], batch.defaults.dtype)
-        self._arrays = [settings[None], batch.atol[None], clock.ends, clock.saves, clock.slots]
-        self._arrays += results.values()
+        self._arrays = [settings[None], batch.atol[None], clock.ends, clock.longest_steps]
+        self._arrays += [clock.saves, clock.slots, *results.values()]
         self._batch = batch
         words = [batch.size, share, clock.saves.shape[1], max_steps]
         words += [0] * (_HEAD_WORDS - len(words))

@@ -88,6 +88,16 @@ class DenseOutput:
         self._system, self._t, self._length, self._parts = system, t, length, [y, *terms]
         self.finite = finite
 
+    def error(self, norm: Norm) -> Lanes:
+        """What its highest term adds, which no polynomial of lower degree could stand in for.
+
+        Extra stages can magnify an error that the step's own estimate passed, most of all in a
+        long step near a steady state.
+        """
+        y, change, *_, highest = self._parts
+        share = self._system.code.number(2.0 ** (5 - 2 * (len(self._parts) - 1)))
+        return norm.worst(lambda i: (abs(y[i]) + abs(change[i]), [highest[i]]), share)
+
     def evaluate(self, t: Lanes, into: Array) -> None:
         theta = (t - self._t) / self._length
         factors = theta, 1 - theta
