@@ -6,10 +6,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -36,11 +36,15 @@ def serving():
             "--data-dir",
             folder,
         ]
-        with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-            url = json.loads(process.stderr.readline())["url"]
-            threading.Thread(target=process.stderr.read, daemon=True).start()
+        log = Path(folder, "log")
+        with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
             try:
-                yield url, psutil.Process(process.pid)
+                while "\n" not in log.read_text() and process.poll() is None:
+                    time.sleep(0.1)
+                yield (
+                    json.loads(log.read_text().splitlines()[0])["url"],
+                    psutil.Process(process.pid),
+                )
             finally:
                 process.terminate()
 

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from sensemble_solvers import devices
-from sensemble_solvers.errors import JobError
+from sensemble_solvers.errors import JobError, SensembleError
 from sensemble_solvers.execution import require_room
 from sensemble_solvers.formats.job_file import parse_job_bytes, parse_json
 from sensemble_solvers.lowering import Task, lower
@@ -25,9 +25,21 @@ _MOST_YAML_BYTES = 4_000_000
 def admit(service: Service, owner: str, key: str | None, body: bytes, is_json: bool) -> JobRow:
     settings, jobs = service.settings, service.store.jobs
     digest = hashlib.sha256(body).hexdigest()
-    # Before the checks, since the tensors that the first request used may be gone by now.
-    if key and (earlier := jobs.replay(owner, key, digest)):
-        return earlier
+    try:
+        new = _check(service, owner, body, is_json)
+    except SensembleError:
+        # A repeated request still finds its job, though the tensors that it used are gone.
+        if key and (earlier := jobs.replay(owner, key, digest)):
+            return earlier
+        raise
+    row = jobs.add(owner, key, digest, new, settings.max_queued_jobs, settings.max_stored_bytes)
+    service.dispatcher.offer(row)
+    log("job accepted", job=row.id, owner=owner, members=row.members)
+    return row
+
+
+def _check(service: Service, owner: str, body: bytes, is_json: bool) -> NewJob:
+    settings = service.settings
     document, spec = _parse(body, is_json)
     _require_shallow(document, settings.max_nesting)
     tensors = _OwnTensors(service, owner)
@@ -41,7 +53,7 @@ def admit(service: Service, owner: str, key: str | None, body: bytes, is_json: b
     require_room(task, settings.max_result_bytes, "this server's limit")
     task = task.on_device(_device(task, tensors.devices))
     engine = choose_engine(task)[0].name
-    new = NewJob(
+    return NewJob(
         spec,
         engine,
         _settle(service, engine, task.job.solver.device),
@@ -51,10 +63,6 @@ def admit(service: Service, owner: str, key: str | None, body: bytes, is_json: b
         task.job.solver.timeout,
         list(tensors.devices),
     )
-    row = jobs.add(owner, key, digest, new, settings.max_queued_jobs, settings.max_stored_bytes)
-    log("job accepted", job=row.id, owner=owner, members=row.members)
-    service.dispatcher.offer(row)
-    return row
 
 
 def _parse(body: bytes, is_json: bool) -> tuple[Any, bytes]:

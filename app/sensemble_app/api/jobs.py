@@ -19,7 +19,8 @@ from .admission import admit
 from .bodies import IdempotencyKey, pieces_of, too_large
 from .openapi import JOB_BODY
 from .problems import documented
-from .schemas import JobStatus, Page, State
+from .results import inline_result
+from .schemas import JobStatus, Page, State, SubmittedJob
 from .service import Owner, Service, TheService
 
 _LONGEST_WAIT = 3600
@@ -36,7 +37,7 @@ Wait = Annotated[
     "",
     status_code=202,
     response_description="The job is stored, and has not ended yet.",
-    responses={200: {"model": JobStatus, "description": "The job has ended: read its state."}}
+    responses={200: {"model": SubmittedJob, "description": "The job has ended: read its state."}}
     | documented(
         "invalid_job",
         "idempotency_key_reused",
@@ -55,7 +56,8 @@ async def submit_job(
     owner: Owner,
     key: IdempotencyKey = None,
     wait: Wait = 0,
-) -> JobStatus:
+    inline: Annotated[bool, Query(description="Include a result of up to 64 KiB.")] = False,
+) -> SubmittedJob:
     """Check a job and queue it. Once this answers, the job survives any crash."""
     limit = service.settings.max_job_bytes
     refusal = too_large(limit, "MAX_JOB_BYTES", "Upload large arrays as tensors.")
@@ -66,7 +68,9 @@ async def submit_job(
         row = await _once_ended(service, owner, row.id, wait)
     response.status_code = 202 if row.state in UNFINISHED else 200
     response.headers["Location"] = f"{router.prefix}/{row.id}"
-    return JobStatus.of(row)
+    job = SubmittedJob.of(row)
+    job.result = await run_in_threadpool(inline_result, service.store, row) if inline else None
+    return job
 
 
 @router.get("", responses=documented())

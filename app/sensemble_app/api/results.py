@@ -1,6 +1,7 @@
 """The route for results."""
 
 import itertools
+from base64 import b64encode
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -17,10 +18,11 @@ from ..store.schema import UNFINISHED
 from ..store.store import Store
 from .openapi import BINARY
 from .problems import documented
-from .schemas import ResultDocument
+from .schemas import InlineResult, ResultDocument
 from .service import Owner, TheService
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+_SMALL_BYTES = 65_536
 _FILES = {kind.media_type: BINARY for name, kind in FORMATS.items() if name != "json"}
 
 
@@ -75,6 +77,23 @@ def _source(store: Store, row: JobRow, arrays: str | None, members: range) -> So
         layout[name] = tuple(shape if is_shared(name, shape) else [len(members), *shape[1:]]), dtype
     blocks = partial(store.files.blocks, row.id, store.jobs.chunks(row.id), members)
     # Damage must show before the first byte is sent, while it can still change the status.
+    if row.members * row.member_bytes <= _SMALL_BYTES:
+        held = list(blocks(list(stored)))
+        return Source(row.summary["facts"], layout, members, lambda _: iter(held))
     for _ in blocks(list(layout)):
         pass
     return Source(row.summary["facts"], layout, members, partial(blocks, verify=False))
+
+
+def inline_result(store: Store, row: JobRow) -> InlineResult | None:
+    """A small result, to spare its client a request. The result's own route reports any fault."""
+    if row.state != "succeeded" or row.members * row.member_bytes > _SMALL_BYTES:
+        return None
+    try:
+        source = _source(store, row, None, range(row.members))
+    except Fault:
+        return None
+    raw = {n: b"".join(p.tobytes() for p in source.pieces(n, _SMALL_BYTES)) for n in source.layout}
+    return InlineResult(
+        facts=source.facts, arrays={n: b64encode(b).decode() for n, b in raw.items()}
+    )

@@ -47,6 +47,11 @@ class ArrayLayout(BaseModel):
     dtype: str
 
 
+class InlineResult(BaseModel):
+    facts: dict[str, Any] = Field(description="The JSON result, without its arrays.")
+    arrays: dict[str, str] = Field(description="Little-endian bytes in row order, in base64.")
+
+
 class JobStatus(BaseModel):
     id: str = Field(examples=[_AN_ID])
     state: State
@@ -71,6 +76,10 @@ class JobStatus(BaseModel):
         }
         own = {"warnings": summary["facts"]["warnings"], "tensors": summary["tensors"]}
         return cls.model_validate(row._asdict() | own | {"arrays": arrays})
+
+
+class SubmittedJob(JobStatus):
+    result: InlineResult | None = Field(default=None, description="Only if asked for, by inline.")
 
 
 class TensorInfo(BaseModel, from_attributes=True):

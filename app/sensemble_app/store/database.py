@@ -38,11 +38,13 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """A transaction that is on disk when the block ends."""
+    def writing(self, durable: bool = True) -> Iterator[sa.Connection]:
+        """A transaction. Unless it is `durable`, a power cut soon after may undo it."""
         with _translated(), self._turn, self._engine.begin() as connection:
             if self._is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                driver: Any = connection.connection.driver_connection
+                driver.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                driver.execute("BEGIN IMMEDIATE")
             yield connection
 
     def migrate(self) -> None:
@@ -70,7 +72,7 @@ class Database:
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in ("journal_mode = WAL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -80,8 +82,8 @@ def _translated() -> Iterator[None]:
         yield
     except (sa.exc.IntegrityError, sa.exc.ProgrammingError, sa.exc.DataError):
         raise
-    except sa.exc.DatabaseError as error:
-        cause = error.orig
+    except (sa.exc.DatabaseError, sqlite3.DatabaseError) as error:
+        cause = getattr(error, "orig", error)
         sqlite_full = getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         if sqlite_full or getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL:
             raise disk_full() from error

@@ -12,7 +12,7 @@ from .accounts import charge, require_room
 from .database import Database
 from .files import Files, Span
 from .ids import is_id, key_reused, new_id
-from .schema import UNFINISHED, chunks, job_specs, jobs, tensor_uses, tensors
+from .schema import IS_UNFINISHED, UNFINISHED, chunks, job_specs, jobs, tensor_uses, tensors
 from .tensors import find_tensor
 
 JobRow = sa.Row[Any]
@@ -20,9 +20,15 @@ _BY_ID = sa.select(jobs).where(jobs.c.id == sa.bindparam("id"))
 _BY_KEY = sa.select(jobs).where(
     jobs.c.owner == sa.bindparam("owner"), jobs.c.idempotency_key == sa.bindparam("key")
 )
-_WAITING = sa.select(sa.func.count()).where(
-    jobs.c.state.in_(UNFINISHED), jobs.c.owner == sa.bindparam("owner")
+_WAITING = sa.select(sa.func.count()).where(IS_UNFINISHED, jobs.c.owner == sa.bindparam("owner"))
+_END = sa.update(jobs).where(jobs.c.id == sa.bindparam("job_id"), IS_UNFINISHED)
+_END_HELD = _END.where(jobs.c.lease_holder == sa.bindparam("holder"))
+_RELEASE = (
+    sa.delete(tensor_uses)
+    .where(tensor_uses.c.job_id == sa.bindparam("job_id"))
+    .returning(tensor_uses.c.tensor_id)
 )
+_INSERT, _INSERT_SPEC = sa.insert(jobs).returning(jobs), sa.insert(job_specs)
 _SPEC = sa.select(job_specs.c.body).where(job_specs.c.job_id == sa.bindparam("id"))
 _CHUNKS = (
     sa.select(chunks.c.start, chunks.c.stop)
@@ -87,8 +93,8 @@ class Jobs:
                 "crashes": 0,
                 "created_at": time.time(),
             }
-            row = connection.execute(sa.insert(jobs).returning(jobs), record).one()
-            connection.execute(sa.insert(job_specs), {"job_id": row.id, "body": job.spec})
+            row = connection.execute(_INSERT, record).one()
+            connection.execute(_INSERT_SPEC, {"job_id": row.id, "body": job.spec})
             for tensor_id in job.tensor_ids:
                 find_tensor(connection, owner, tensor_id)
                 connection.execute(
@@ -129,7 +135,7 @@ class Jobs:
             return [(start, stop) for start, stop in connection.execute(_CHUNKS, {"id": job_id})]
 
     def count_unfinished(self) -> dict[str, int]:
-        query = sa.select(jobs.c.state, sa.func.count()).where(jobs.c.state.in_(UNFINISHED))
+        query = sa.select(jobs.c.state, sa.func.count()).where(IS_UNFINISHED)
         with self._database.reading() as connection:
             counts = connection.execute(query.group_by(jobs.c.state)).all()
         return dict.fromkeys(UNFINISHED, 0) | {row[0]: row[1] for row in counts}
@@ -175,13 +181,11 @@ def end_job(connection: sa.Connection, row: JobRow, holder: str, **values: Any) 
     """Set a final state, once, and release the job's tensors."""
     charge(connection, row.owner, 0)
     now = time.time()
-    still = (jobs.c.id == row.id) & jobs.c.state.in_(UNFINISHED)
-    change = sa.update(jobs).where(still & (jobs.c.lease_holder == holder) if holder else still)
+    change, which = (_END_HELD, {"holder": holder}) if holder else (_END, {})
     values |= {"phase": None, "ended_at": now, "lease_holder": None, "lease_until": None}
-    if not connection.execute(change, values).rowcount:
+    if not connection.execute(change, values | which | {"job_id": row.id}).rowcount:
         return False
-    release = sa.delete(tensor_uses).where(tensor_uses.c.job_id == row.id)
-    if used := connection.scalars(release.returning(tensor_uses.c.tensor_id)).all():
+    if used := connection.scalars(_RELEASE, {"job_id": row.id}).all():
         connection.execute(sa.update(tensors).where(tensors.c.id.in_(used)).values(used_at=now))
     return True
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from .database import Database
 from .files import Span
 from .jobs import JobRow, end_job
-from .schema import UNFINISHED, chunks, jobs, tensors
+from .schema import IS_UNFINISHED, chunks, jobs, tensors
 
 LEASE_SECONDS = 30.0
 
@@ -28,7 +28,7 @@ class Leases:
         self._held = (jobs.c.lease_holder == holder) & (jobs.c.state == "running")
         self._update = sa.update(jobs).where(self._held, jobs.c.id == sa.bindparam("job_id"))
         # Our own leases count as free, so that a job which we dropped is taken up again.
-        self._free = jobs.c.state.in_(UNFINISHED) & sa.or_(
+        self._free = IS_UNFINISHED & sa.or_(
             jobs.c.lease_holder.is_(None),
             jobs.c.lease_holder == holder,
             jobs.c.lease_until < sa.bindparam("now"),
@@ -54,13 +54,13 @@ class Leases:
     def claim(self, job_id: str) -> JobRow | None:
         now = time.time()
         values = {"job_id": job_id, "now": now, "until": now + LEASE_SECONDS}
-        with self._database.writing() as connection:
+        with self._database.writing(durable=False) as connection:
             return connection.execute(self._claim, values).first()
 
     def renew(self, changes: Mapping[str, dict[str, Any]]) -> set[str]:
         """Extend every lease, store the `changes` by job id, and return the jobs still held."""
         extend = sa.update(jobs).where(self._held).values(lease_until=time.time() + LEASE_SECONDS)
-        with self._database.writing() as connection:
+        with self._database.writing(durable=False) as connection:
             for job_id, values in changes.items():
                 connection.execute(self._update, values | {"job_id": job_id})
             return set(connection.scalars(extend.returning(jobs.c.id)))

@@ -61,6 +61,8 @@ jobs = Table(
     Index("jobs_by_owner", "owner", "serial"),
     Index("jobs_by_state", "state", "owner", "serial"),
 )
+# Not `in_`, which SQLAlchemy renders again at each execution.
+IS_UNFINISHED = (jobs.c.state == UNFINISHED[0]) | (jobs.c.state == UNFINISHED[1])
 
 
 def _job_id() -> Column[str]:

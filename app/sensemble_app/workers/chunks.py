@@ -26,6 +26,8 @@ from ..logs import log
 from ..store.ids import derived_id
 from .executor import Dropped, Event, Failed, Finished, Order, Outdated, Progressed
 
+_QUIET_SECONDS = 0.01
+"""An order that ends this soon spends no time on reporting progress."""
 _MOST_TASKS = 8
 _tasks: dict[str, Task] = {}
 """Of jobs between two chunks only, since a task holds its samples and its tensors' files."""
@@ -65,7 +67,8 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
         return Failed(order.ticket, "unavailable", "The job's engine has changed. Send it again.")
 
     def listen(now: Progress) -> None:
-        report(Progressed(order.ticket, now.phase, now.done, dict(route), build))
+        if time.perf_counter() - began > _QUIET_SECONDS:
+            report(Progressed(order.ticket, now.phase, now.done, dict(route), build))
 
     began = time.perf_counter()
     placing = devices.Transfers()
@@ -77,9 +80,9 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
     seconds = time.perf_counter() - began - result.timings.compile
     if order.earlier is None:
         _keep_task(order.job_id, task)
-        return Finished(order.ticket, seconds, None)
+        return Finished(order.ticket, seconds, dict(route), build, None)
     try:
-        return Finished(order.ticket, seconds, _summarise(order, task))
+        return Finished(order.ticket, seconds, dict(route), build, _summarise(order, task))
     except Fault:
         if not order.earlier:
             raise
@@ -120,8 +123,9 @@ def _summarise(order: Order, task: Task) -> dict[str, Any]:
     def pieces(name: str) -> Any:
         return (block[name] for block in files.blocks(job_id, spans, range(size), [name]))
 
-    # Reading every array checks every chunk, so that no job succeeds with a damaged one.
-    blocks = files.blocks(job_id, spans, range(size), task.array_names)
+    # Reading an array checks it, which is worth the time for chunks from before a restart.
+    names = task.array_names if order.was_resumed else ["status"]
+    blocks = files.blocks(job_id, spans, range(size), names)
     status = np.concatenate([block["status"].copy() for block in blocks])
     last = files.chunk(job_id, order.span)
     facts: dict[str, Any] = last.facts | {"warnings": warnings_for(task, status)}

@@ -136,6 +136,7 @@ class Dispatcher:
         if job.chunks is None and (row := self._leases.claim(job.id)):
             job.adopt(row)
             job.chunks = self._store.jobs.chunks(job.id) if row.members_done else []
+            job.was_resumed = bool(job.chunks)
             log("job resumed" if job.chunks else "job started", job=job.id, **job.place._asdict())
         if job.chunks is None or (spec := self._store.jobs.spec(job.id)) is None:
             del self._jobs[job.id]
@@ -144,7 +145,18 @@ class Dispatcher:
         earlier = list(job.chunks) if span[1] == job.row.members else None
         route, build = job.fields["route"], job.fields["build"]
         self._executor.submit(
-            Order(ticket, job.id, spec, job.place, self._store.files, span, earlier, route, build)
+            Order(
+                ticket,
+                job.id,
+                spec,
+                job.place,
+                self._store.files,
+                span,
+                earlier,
+                job.was_resumed,
+                route,
+                build,
+            )
         )
         job.running, job.ticket, job.since = span, ticket, time.monotonic()
         self._running[ticket], self._served[job.owner] = job, ticket
@@ -155,9 +167,7 @@ class Dispatcher:
             job.fields |= {"route": event.route, "build": event.build}
             if event.phase == "queued":  # Behind another job's compile, which its timeout omits.
                 job.since = time.monotonic()
-            # Every chunk looks its kernel up, which is not worth reporting as a compile.
-            if event.phase != "compiling" or not event.done:
-                job.fields |= {"phase": event.phase, "members_done": event.done}
+            job.fields |= {"phase": event.phase, "members_done": event.done}
             return
         del self._running[event.ticket]
         if not isinstance(event, Dropped):
@@ -180,7 +190,8 @@ class Dispatcher:
 
     def _finish_chunk(self, job: Pending, span: tuple[int, int], event: Finished) -> None:
         assert job.chunks is not None
-        job.fields |= {"members_done": span[1], "crashes": 0}
+        job.fields |= {"members_done": span[1], "crashes": 0, "phase": "solving"}
+        job.fields |= {"route": event.route, "build": event.build}
         self._metrics.members.labels(job.place.engine).inc(span[1] - span[0])
         if (summary := event.summary) is None:
             job.chunks.append(span)

@@ -28,6 +28,7 @@ class Order:
     span: Span
     earlier: list[Span] | None
     """With the last chunk, all the others, for the summary."""
+    was_resumed: bool
     route: dict[str, Any] | None
     build: str | None
     """The route and the software that the earlier chunks ran on."""
@@ -52,6 +53,8 @@ class Progressed(Event):
 class Finished(Event):
     seconds: float
     """Spent on solving and storing, without compiling."""
+    route: dict[str, Any]
+    build: str
     summary: dict[str, Any] | None
 
 

@@ -25,7 +25,8 @@ _RESTART_PAUSE_SECONDS = 0.5
 
 
 def _environment() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if k.upper() != "SENSEMBLE_API_KEYS"}
+    inherited = {k: v for k, v in os.environ.items() if k.upper() != "SENSEMBLE_API_KEYS"}
+    return {"MALLOC_ARENA_MAX": "2"} | inherited  # Or each thread would hoard the memory it freed.
 
 
 class _Worker:

@@ -30,6 +30,7 @@ class Pending:
     """Those finished, once the job is claimed."""
     fields: dict[str, Any] = field(default_factory=dict)
     """The columns of its record that change as it runs."""
+    was_resumed: bool = False
     chunk_size: int = _FIRST_CHUNK
     seconds_left: float = 0.0
     """An estimate from its last chunk."""

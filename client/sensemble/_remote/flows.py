@@ -22,7 +22,7 @@ from .._jobs import JobLike, as_job
 from .._progress import Listener, listening
 from .exchange import Connection, Flow, Request
 from .handles import ArraysOnDemand, Fetch, JobHandle
-from .payloads import Npy, split
+from .payloads import Npy, from_base64, split
 
 _FIRST_WAIT = 0.25
 """Seconds for which a submission waits, so that a small job needs no second look."""
@@ -79,7 +79,12 @@ class Flows(Connection):
         return (yield from self.json((yield from self.submission(job, key))))
 
     def run(self, submission: Request, progress: bool | Listener, fetch: Fetch) -> Flow[Result]:
-        info = yield from self.json(replace(submission, params={"wait": _FIRST_WAIT}))
+        info = yield from self.json(
+            replace(submission, params={"wait": _FIRST_WAIT, "inline": True})
+        )
+        if (small := info.get("result")) and not (progress or info["tensors"]):
+            arrays = from_base64(small["arrays"], info["arrays"])
+            return from_facts(arrays, small["facts"], range(info["members"]))
         return (yield from self.result(JobHandle(info), None, None, progress, fetch))
 
     def withdraw(self, submission: Request, error: BaseException) -> Flow[None]:

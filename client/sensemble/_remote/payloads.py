@@ -1,6 +1,7 @@
-"""A job as a request's body, with its large arrays taken out to travel as binary."""
+"""Arrays on the wire. A job's large ones are taken out of its body, to travel as binary."""
 
 import hashlib
+from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,16 @@ class Npy:
         digest = hashlib.sha256(self._header)
         digest.update(self._raw.data)
         return digest.hexdigest()
+
+
+def from_base64(arrays: dict[str, str], layout: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    """The arrays of a result that came inline with its job."""
+
+    def array(text: str, shape: list[int], dtype: str, **_: Any) -> NDArray[Any]:
+        stored = np.frombuffer(b64decode(text), np.dtype(dtype).newbyteorder("<"))
+        return stored.astype(dtype).reshape(shape)
+
+    return {name: array(text, **layout[name]) for name, text in arrays.items()}
 
 
 def split(job: Job) -> tuple[dict[str, Any], list[tuple[dict[str, Any], NDArray[Any]]]]:
