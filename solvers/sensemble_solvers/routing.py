@@ -39,7 +39,10 @@ def choose_engine(task: Task) -> tuple[Engine, list[str]]:
     raise JobError(first.field, "\n".join([first.reason, *map(str, others)]))
 
 
-def choose_route(task: Task) -> Route:
+def choose_route(task: Task, settled: Engine | None = None) -> Route:
+    """An engine that was `settled` when the job was accepted stays, whatever `auto` says now."""
     engine, reasons = choose_engine(task)
+    if settled and settled is not engine:
+        engine, reasons = settled, [f"{settled.name}: chosen when the job was accepted"]
     route = engine.route(task)
     return replace(route, reasons=reasons + route.reasons)

@@ -58,16 +58,15 @@ def run_order(order: Order, report: Callable[[Progressed], None]) -> Event:
 
 
 def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
-    build = f"sensemble {__version__}; {ENGINES[order.place.engine].build()}"
+    engine = ENGINES[order.place.engine]
+    build = f"sensemble {__version__}; {engine.build()}"
     if order.build not in (None, build):
         return Outdated(order.ticket)
     task = _take_task(order)
-    route = Route.from_json(order.route) if order.route else choose_route(task)
-    if route.engine != order.place.engine:
-        return Failed(order.ticket, "unavailable", "The job's engine has changed. Send it again.")
+    route = Route.from_json(order.route) if order.route else choose_route(task, engine)
 
     def listen(now: Progress) -> None:
-        if time.perf_counter() - began > _QUIET_SECONDS:
+        if not engine.reports_regularly or time.perf_counter() - began > _QUIET_SECONDS:
             report(Progressed(order.ticket, now.phase, now.done, dict(route), build))
 
     began = time.perf_counter()

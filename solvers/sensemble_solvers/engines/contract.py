@@ -40,6 +40,8 @@ class Engine(ABC):
     modes: ClassVar[tuple[str, ...]]
     concurrency: ClassVar[int] = 32
     """How many threads of one process may run its kernels at once."""
+    reports_regularly: ClassVar[bool] = False
+    """Its kernels report several times a second, however slow a member is."""
     needs_own_process: ClassVar[bool] = False
     first_import: ClassVar[str | None] = None
     """A module that a process for this engine must import before any other."""

@@ -65,7 +65,7 @@ class DiffEqGpuEngine(Engine):
         runtime.call("object_count")
 
     def is_spent(self) -> bool:
-        return kernel.compiled >= kernel.MOST_KERNELS
+        return kernel.has_compiled_its_share()
 
     def build(self) -> str:
         versions = installation.find().versions

@@ -1,6 +1,7 @@
 """Whether Julia and its packages are in place. Looking neither starts Julia nor downloads."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import shutil
@@ -13,6 +14,7 @@ from ...errors import SensembleError
 INSTALL = "Run: sensemble engines install diffeqgpu"
 PROJECT_VARIABLE, EXECUTABLE_VARIABLE = "PYTHON_JULIACALL_PROJECT", "PYTHON_JULIACALL_EXE"
 _REQUIRED = ("PythonCall", "DiffEqGPU", "Sensemble")
+_parse = functools.lru_cache(maxsize=1)(tomllib.loads)
 
 
 class NotInstalledError(SensembleError):
@@ -69,7 +71,7 @@ def find() -> Installation:
 def read_versions(project: str) -> dict[str, str]:
     for path in sorted(Path(project).glob("*Manifest*.toml")):
         with contextlib.suppress(OSError, tomllib.TOMLDecodeError):
-            manifest = tomllib.loads(path.read_text(encoding="utf-8"))
+            manifest = _parse(path.read_text(encoding="utf-8"))
             packages = {
                 name: v[0].get("version", "") for name, v in manifest.get("deps", {}).items()
             }

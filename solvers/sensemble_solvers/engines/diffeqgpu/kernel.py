@@ -1,6 +1,7 @@
 """A model compiled by Julia, and its launches."""
 
 import itertools
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,17 +16,22 @@ from ..memo import Memo
 from .runtime import Handle, JuliaArray, call
 from .source import model_source
 
-MOST_KERNELS = 64
-"""Julia never frees compiled code, so a process that has compiled this many is replaced."""
+_MOST_KERNELS = 64
 _HOST_LAUNCH, _DEVICE_LAUNCH = 1 << 15, 1 << 20
-_kernels: Memo["JuliaKernel"] = Memo(MOST_KERNELS)
-compiled = 0
+_kernels: Memo["JuliaKernel"] = Memo(_MOST_KERNELS)
+_compiled = 0
+
+
+def has_compiled_its_share() -> bool:
+    """Julia never frees compiled code, so only a new process bounds it."""
+    setting = os.environ.get("SENSEMBLE_MAX_JULIA_KERNELS", "")
+    return _compiled >= (int(setting) if setting.isdecimal() else _MOST_KERNELS)
 
 
 def kernel_for(task: Task, route: Route) -> "JuliaKernel":
     def make() -> JuliaKernel:
-        global compiled
-        compiled += 1
+        global _compiled
+        _compiled += 1
         kernel = JuliaKernel(task.problem, route)
         # Julia compiles at the first launch, which is better not counted as solving.
         first = replace(task.batch(slice(0, 1)), max_steps=1)

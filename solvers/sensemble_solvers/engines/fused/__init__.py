@@ -19,6 +19,7 @@ class FusedEngine(Engine):
     name = "fused"
     methods = tuple(METHODS)
     modes = ("forward",)
+    reports_regularly = True
 
     def refusal(self, task: Task) -> JobError | None:
         device = task.job.solver.device

@@ -157,3 +157,12 @@ def test_over_http_a_tensor_stays_on_the_simulated_device(start_server):
     assert first.transfers.host_to_device - second.transfers.host_to_device >= k.nbytes - 100
     assert second.transfers.host_to_device < k.nbytes / 10
     np.testing.assert_allclose(second["y"][:, 0, 0], 2 * np.exp(-k), rtol=1e-7)
+
+
+@needs_julia
+def test_a_worker_that_has_compiled_its_share_is_replaced(start_server):
+    server = start_server(max_julia_kernels=1)
+    for job in [server.client.submit(decay(solver=TIGHT | JULIA)) for _ in range(2)]:
+        np.testing.assert_allclose(job.result()["y"].ravel(), 2 * np.exp([-0.5, -1]))
+    until(lambda: len(server.events("worker ended")) == 2)
+    assert not server.events("job lost its worker")
