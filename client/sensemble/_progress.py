@@ -16,6 +16,10 @@ def listening(progress: bool | Listener | None) -> Iterator[Listener | None]:
     from rich import progress as bars
     from rich.console import Console
 
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        yield None
+        return
     columns = (
         bars.SpinnerColumn(),
         bars.TextColumn("{task.description}"),
@@ -23,9 +27,7 @@ def listening(progress: bool | Listener | None) -> Iterator[Listener | None]:
         bars.TextColumn("{task.completed:,} of {task.fields[members]:,} members"),
         bars.TimeElapsedColumn(),
     )
-    console = Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with bars.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+    with bars.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("starting", total=None, members=0)
         yield lambda now: bar.update(
             task, description=now.phase, completed=now.done, total=now.total, members=now.total

@@ -1,15 +1,19 @@
 """Migrations, leases and the turns that jobs take."""
 
+import json
 import os
+import struct
 import time
 from collections import Counter
 from types import SimpleNamespace
+from zlib import crc32
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+from sensemble_app.faults import Fault
 from sensemble_app.store import leases, upkeep
 from sensemble_app.store.jobs import NewJob
 from sensemble_app.store.schema import metadata
@@ -32,6 +36,20 @@ def add_job(store):
 def test_the_migrations_give_the_schema(store):
     with store.database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_file_of_format_1_opens_and_a_newer_one_is_refused(store):
+    def write(version):
+        raw = struct.pack("<4d", 1, 2, 3, 4)
+        entry = {"shape": [2, 2], "dtype": "<f8", "order": "F", "offset": 0, "crc32": crc32(raw)}
+        index = json.dumps({"arrays": {"tensor": entry}, "facts": {}}).encode()
+        trailer = struct.pack("<III", len(index), crc32(index), version) + b"SENSEMBL"
+        (store.files.tensors / str(version)).write_bytes(raw + index + trailer)
+        return str(version)
+
+    assert store.files.read_tensor(write(1)).tolist() == [[1, 3], [2, 4]]
+    with pytest.raises(Fault, match="format 2, from a newer Sensemble"):
+        store.files.read_tensor(write(2))
 
 
 def test_the_schema_compiles_for_postgresql():

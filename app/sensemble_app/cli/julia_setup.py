@@ -17,7 +17,7 @@ package, version, wanted = ARGS[1], ARGS[2], ARGS[3:end]
 "Sensemble" in wanted && Pkg.develop(path = package)
 "PythonCall" in wanted && Pkg.add(name = "PythonCall", version = version)
 "CUDA" in wanted && Pkg.add("CUDA")
-Pkg.precompile(["PythonCall", "Sensemble"])
+import PythonCall, Sensemble  # Precompiles them. Pkg.precompile would also want a registry.
 """
 _TRIAL = {
     "model": {"states": {"y": 1}, "parameters": {"k": 1}, "equations": {"y": "-k*y"}},
