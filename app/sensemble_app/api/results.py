@@ -77,7 +77,7 @@ def _source(store: Store, row: JobRow, arrays: str | None, members: range) -> So
         layout[name] = tuple(shape if is_shared(name, shape) else [len(members), *shape[1:]]), dtype
     blocks = partial(store.files.blocks, row.id, store.jobs.chunks(row.id), members)
     # Damage must show before the first byte is sent, while it can still change the status.
-    if row.members * row.member_bytes <= _SMALL_BYTES:
+    if _is_small(row):
         held = list(blocks(list(stored)))
         return Source(row.summary["facts"], layout, members, lambda _: iter(held))
     for _ in blocks(list(layout)):
@@ -85,9 +85,13 @@ def _source(store: Store, row: JobRow, arrays: str | None, members: range) -> So
     return Source(row.summary["facts"], layout, members, partial(blocks, verify=False))
 
 
+def _is_small(row: JobRow) -> bool:
+    return bool(row.members * row.member_bytes <= _SMALL_BYTES)
+
+
 def inline_result(store: Store, row: JobRow) -> InlineResult | None:
     """A small result, to spare its client a request. The result's own route reports any fault."""
-    if row.state != "succeeded" or row.members * row.member_bytes > _SMALL_BYTES:
+    if row.state != "succeeded" or not _is_small(row):
         return None
     try:
         source = _source(store, row, None, range(row.members))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sensemble_solvers import devices
 from sensemble_solvers.formats.results import npy_header
 from sensemble_solvers.spec import Job, Tensor
+from sensemble_solvers.spec.arrays import precision_of
 
 _MOST_INLINE_NUMBERS = 2048
 _BYTES_AT_ONCE = 1 << 20
@@ -73,8 +74,7 @@ def _arrays(job: Job) -> Iterator[tuple[tuple[str, ...], Any]]:
         yield ("ensemble", "tensor"), ensemble.tensor
         if ensemble.values:
             columns = list(ensemble.values.values())
-            single = all(column.dtype.name == "float32" for column in columns)
-            yield ("ensemble", "values"), np.stack(columns, 1, dtype="f4" if single else "f8")
+            yield ("ensemble", "values"), np.stack(columns, 1, dtype=precision_of(columns))
     if isinstance(job.time.save, Tensor | np.ndarray):
         yield ("time", "save"), job.time.save
     yield ("analysis", "cotangent"), job.analysis.cotangent

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .. import devices
 from ..errors import JobError
 from ..spec import Distribution, Ensemble, Sample, Spacing
+from ..spec.arrays import precision_of
 from ..spec.ensemble import axis_length
 from .arrays import TensorSource, require_shape, resolve
 
@@ -43,7 +44,7 @@ def lower_members(ensemble: Ensemble | None, tensors: TensorSource | None) -> Me
             list(values),
             "ensemble.values",
             lambda span: [column[span] for column in columns],
-            dtype=_precision(columns),
+            dtype=precision_of(columns),
         )
     if grid := ensemble.grid:
         size = math.prod(map(axis_length, grid.values()))
@@ -75,14 +76,9 @@ def _from_tensor(ensemble: Ensemble, tensors: TensorSource | None) -> Members:
         names,
         "ensemble.columns",
         lambda span: table[span].T,
-        dtype=_precision([table]),
+        dtype=precision_of([table]),
         library=devices.library_of(ensemble.tensor),
     )
-
-
-def _precision(arrays: list[_Array]) -> str:
-    single = all(array.dtype.kind == "f" and array.itemsize == 4 for array in arrays)
-    return "float32" if single else "float64"
 
 
 def _grid_rows(axes: list[_Array], span: slice) -> _Array:

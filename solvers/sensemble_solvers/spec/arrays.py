@@ -54,6 +54,11 @@ def as_padded_rows(value: Any) -> NDArray[Any]:
     return as_numbers(value)
 
 
+def precision_of(arrays: list[NDArray[Any]]) -> str:
+    """What `dtype: auto` means for these columns."""
+    return "float32" if all(array.dtype.name == "float32" for array in arrays) else "float64"
+
+
 def to_lists(array: Any) -> Any:
     """Nested lists for JSON, which has no NaN or infinity: they become null."""
     numbers = devices.as_numpy(array)
