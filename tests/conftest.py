@@ -4,9 +4,20 @@ import pytest
 from hypothesis import settings
 
 from tests.servers import KEYS, Server
+from tests.ways import ways
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-ways", action="store_true", help="every engine for every jump test")
+
+
+def pytest_generate_tests(metafunc):
+    if "way" in metafunc.fixturenames:
+        every_engine = metafunc.definition.get_closest_marker("every_engine")
+        metafunc.parametrize("way", ways(every_engine, metafunc.config.getoption("all_ways")))
 
 
 @pytest.fixture(scope="session", autouse=True)

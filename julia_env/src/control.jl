@@ -1,7 +1,8 @@
 # How long a step is: the controller of the other engines, in `engines/step_control.py`.
 # Errors are squared norms in units of the tolerance, so a step passes when its error is at most 1.
 
-const OK, STEP_LIMIT, STEP_TOO_SMALL, NOT_FINITE, INVALID_INPUT = Int8.((0, 2, 3, 4, 5))
+const OK, STOPPED, STEP_LIMIT, STEP_TOO_SMALL, NOT_FINITE = Int8.((0, 1, 2, 3, 4))
+const INVALID_INPUT, TOO_MANY_EVENTS, GAVE_UP = Int8.((5, 6, 7))
 
 "`shares` scales the absolute tolerance of the value and of each derivative."
 struct Tolerance{T,S,N}
@@ -21,9 +22,16 @@ end
 end
 
 "Extra stages can magnify an error that the step passed, so the highest term is bounded too."
-@inline dense_error(::Union{GPUVern7,GPUVern9}, tolerance::Tolerance{T}, terms, u, u_new) where {T} =
+@inline dense_error(::Explicit, field, tolerance, t::T, t_new, u, u_new, terms, stages) where {T} =
     norm(tolerance, last(terms) / T(1 << (2 * length(terms) - 5)), u, u_new)
-@inline dense_error(method, tolerance::Tolerance{T}, terms, u, u_new) where {T} = zero(T)
+@inline dense_error(::GPUTsit5, field, tolerance, t::T, t_new, u, u_new, terms, stages) where {T} =
+    zero(T)
+
+"A stiff state can be exact at the ends of a step that is far too long between them."
+@inline function dense_error(method::Rosenbrock, field, tolerance, t, t_new, u, u_new, terms, stages)
+    excess = defect(method, field, t + (t_new - t) / 4, t, t_new, u, terms)
+    return norm(tolerance, 2 * solve(field, last(stages), excess), u, u_new)
+end
 
 @inline power(x::T, exponent) where {T} = exp2(exponent * log2(clamp(x, T(1e-36), T(1e36))))
 

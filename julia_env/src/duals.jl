@@ -1,13 +1,13 @@
 # Dual numbers carry the derivatives through the steps.
 #
-# A generated function `f(t, u, p, data)` returns its values, and a function that gives their
+# A generated function `f(t, u, p, known)` returns its values, and a function that gives their
 # derivative along a direction `(du, dp)`. So derivatives follow the same rules in every engine,
 # also where ForwardDiff's own would multiply zero by infinity.
 
 struct Tag end
 
-@inline function on_duals(f, t, u::SVector{S}, p::SVector{P,<:Dual{Tag,T,N}}, data) where {S,P,T,N}
-    values, along = f(t, map(value, u), map(value, p), data)
+@inline function on_duals(f, t, u::SVector{S}, p::SVector{P,<:Dual{Tag,T,N}}, known) where {S,P,T,N}
+    values, along = f(t, map(value, u), map(value, p), known)
     columns = ntuple(Val(N)) do k
         @inline
         along(map(x -> partials(x, k), u), map(x -> partials(x, k), p))
@@ -18,8 +18,8 @@ struct Tag end
     end)
 end
 
-@inline on_duals(f, t, u, p::SVector{P,<:AbstractFloat}, data) where {P} =
-    SVector(first(f(t, u, p, data)))
+@inline on_duals(f, t, u, p::SVector{P,<:AbstractFloat}, known) where {P} =
+    SVector(first(f(t, u, p, known)))
 
 "The inputs, moving along the directions in `wrt`. A direction of 0 moves nothing."
 @inline seeded(p::SVector{P,T}, wrt::Tuple) where {P,T} =

@@ -29,3 +29,19 @@ end
     half = whole_power(x, Val(n ÷ 2))
     return iseven(n) ? half * half : half * half * x
 end
+
+"An index outside the table, or NaN, reads one of its ends."
+@inline function entry(table, index)
+    within = index > 0 ? min(index, oftype(index, length(table) - 1)) : zero(index)
+    return @inbounds table[unsafe_trunc(Int32, within) + 1]
+end
+
+"How many of `count` sorted entries, from `first` on, are at most `x`."
+@inline function rank(table, x, first, count)
+    low, high = zero(count), count
+    while low < high
+        middle = floor((low + high) / 2)
+        low, high = entry(table, first + middle) <= x ? (middle + 1, high) : (low, middle)
+    end
+    return low
+end

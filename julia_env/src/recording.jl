@@ -25,24 +25,25 @@ end
     end
 end
 
-"Save `u` for the member's next save time; NaN if it has not `reached` it."
-@noinline function record!(job, member, record::Record, u, p, reached::Bool)
+"Save `u` for the member's next save time; NaN if it has not `reached` it, which a stop excuses."
+@noinline function record!(job, member, record::Record, u, p, reached::Bool, stopped::Bool = false)
+    known = (; table = job.entries)
     time = job.direction * save_time(job, member, record)
     slot = @inbounds job.slots[record.next, row(job.slots, member)] + 1
     has_objective = haskey(job.model, :term)
     outputs = if has_objective
-        on_duals(job.model.outputs, time, map(value, u), map(value, p), ())
+        on_duals(job.model.outputs, time, map(value, u), map(value, p), known)
     else
-        on_duals(job.model.outputs, time, u, p, ())
+        on_duals(job.model.outputs, time, u, p, known)
     end
     for (i, output) in enumerate(reached ? outputs : map(not_a_number, outputs))
         job.first_wrt == 1 && (@inbounds job.y[i, slot, member] = value(output))
         has_objective || write_derivatives!(job.derivatives, job, output, i, slot, member)
     end
     totals = record.totals
-    if has_objective && !isnan(time)
+    if has_objective && !isnan(time) && (reached || !stopped)
         data = ntuple(i -> @inbounds(job.data[i, slot, row(job.data, member)]), job.data_count)
-        term, needed = on_duals(job.model.term, time, u, p, data)
+        term, needed = on_duals(job.model.term, time, u, p, (; known..., data))
         iszero(value(needed)) || (totals += reached ? term : not_a_number(term))
     end
     return Record(record.next + Int32(1), totals, record.finite && (!reached || is_finite(outputs)))
@@ -50,17 +51,17 @@ end
 
 "Where and how the member ended. A later chunk of derivatives can only make its status worse."
 @inline function finish!(job, member, record::Record, t, u, p, status, steps)
-    time, totals = job.direction * t, record.totals
+    time, totals, known = job.direction * t, record.totals, (; table = job.entries)
     if haskey(job.model, :final)
-        (final,) = on_duals(job.model.final, time, u, p, ())
-        totals += status == OK ? final : not_a_number(final)
+        (final,) = on_duals(job.model.final, time, u, p, known)
+        totals += status <= STOPPED ? final : not_a_number(final)
     end
     haskey(job.model, :term) && write_derivatives!(job.derivatives, job, totals, member)
-    if status == OK && !(record.finite && is_finite(totals))
+    if status <= STOPPED && !(record.finite && is_finite(totals))
         status = NOT_FINITE
     end
     @inbounds if job.first_wrt == 1
-        outputs = on_duals(job.model.outputs, time, map(value, u), map(value, p), ())
+        outputs = on_duals(job.model.outputs, time, map(value, u), map(value, p), known)
         for (i, output) in enumerate(outputs)
             job.y_final[i, member] = status == INVALID_INPUT ? not_a_number(output) : output
         end

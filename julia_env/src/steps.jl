@@ -1,7 +1,8 @@
 # One step of each kind of method, written out from its tableau when it is compiled.
 #
 # `attempt` returns the new state, its slope, the error estimate and the stages. `dense_terms`
-# prepares the stages for `interpolate`, at a fraction θ of the step.
+# prepares the stages for `interpolate`, at a fraction θ of the step. A Rosenbrock step's stages end
+# with its matrix.
 
 stage(i) = Symbol(:k, i)
 
@@ -56,7 +57,7 @@ end
     solves = map(1:stages) do i
         rate = :(field($(stage_time(nodes[i], T)), u + $(combination(a[i, :], T))))
         pushed = :(add_scaled($(i == 1 ? :slope : rate), $(T(drift[i])) * h, by_time))
-        :($(stage(i)) = linear_solve(matrix, add_scaled($pushed, inv(h), $(combination(coupling[i, :], T)))))
+        :($(stage(i)) = solve(field, matrix, add_scaled($pushed, inv(h), $(combination(coupling[i, :], T)))))
     end
     return quote
         h = t_new - t
@@ -64,7 +65,7 @@ end
         matrix = one(by_state) / ($(T(gamma)) * h) - by_state
         $(solves...)
         u_new = u + $(combination(a[end, :], T))
-        return u_new, field(t_new, u_new), $(stage(stages)), ($(stage.(1:stages)...),)
+        return u_new, field(t_new, u_new), $(stage(stages)), ($(stage.(1:stages)...), matrix)
     end
 end
 
@@ -79,21 +80,63 @@ end
 @inline interpolate(::Rosenbrock, θ, u, terms) =
     add_scaled(u, θ, add_scaled(terms[1], 1 - θ, horner(θ, Base.tail(terms)...)))
 
+"The state at the clock `x`, and its slope there, from dense output."
+@inline function with_slope(::Explicit, x, t, t_new, u, terms)
+    point, slope = horner_with_slope((x - t) / (t_new - t), u, terms...)
+    return point, slope / (t_new - t)
+end
+
+@inline function with_slope(::Rosenbrock, x, t, t_new, u, terms)
+    θ = (x - t) / (t_new - t)
+    curve, curve_slope = horner_with_slope(θ, Base.tail(terms)...)
+    inner = add_scaled(terms[1], 1 - θ, curve)
+    return add_scaled(u, θ, inner), (inner + θ * ((1 - θ) * curve_slope - curve)) / (t_new - t)
+end
+
+@inline horner_with_slope(θ, term) = term, zero(term)
+@inline function horner_with_slope(θ, term, higher...)
+    rest, slope = horner_with_slope(θ, higher...)
+    return add_scaled(term, θ, rest), add_scaled(rest, θ, slope)
+end
+
+"Pivoting must not leave rounding in a state that only jumps, such as a counter."
+@inline solve(field, matrix, vector) =
+    map((x, moves) -> moves ? x : zero(x), linear_solve(matrix, vector), SVector(field.model.moves))
+
+"What dense output's slope exceeds the rates by, at the clock `x`."
+@inline function defect(method, field, x, t, t_new, u, terms)
+    point, slope = with_slope(method, x, t, t_new, u, terms)
+    return slope - field(x, point)
+end
+
+"A stiff state's rate magnifies its error, so dense output knows its slope better."
+@noinline function slip_at(method::Rosenbrock, field, x::T, t, t_new, u, terms, stages) where {T}
+    excess = defect(method, field, x, t, t_new, u, terms)
+    slow = solve(field, last(stages), excess) / (T(gamma(method)) * (t_new - t))
+    return map(value, excess - slow)
+end
+@inline slip_at(::Explicit, field, x, t, t_new, u, terms, stages) = zero(map(value, u))
+
+@generated gamma(method::Rosenbrock) = tableau(method).gamma
+
 "One member's rates by the clock, which is `direction` times the model's time and always rises."
-struct Field{Model,T,Inputs}
+struct Field{Model,T,Inputs,Known}
     model::Model
     direction::T
     p::Inputs
+    known::Known
 end
+
+"A function of the model without derivatives."
+@inline on_values(g, f::Field, clock, u, known) =
+    on_duals(g, f.direction * clock, map(value, u), map(value, f.p), known)
 
 # Inlining the model into every stage would multiply the time to compile it.
 @noinline (f::Field)(clock, u) =
-    f.direction * on_duals(f.model.rates, f.direction * clock, u, f.p, ())
+    f.direction * on_duals(f.model.rates, f.direction * clock, u, f.p, f.known)
 
 @inline function linearisation(f::Field, clock, u::SVector{S}) where {S}
     time = f.direction * clock
-    # A slope that is infinite at one point, as that of sqrt at 0, is left to the step control.
-    usable(entries) = map(x -> is_finite(x) ? x : zero(x), entries)
-    by_state = SMatrix{S,S}(usable(on_duals(f.model.by_state, time, u, f.p, ())))
-    return f.direction * by_state, usable(on_duals(f.model.by_time, time, u, f.p, ()))
+    by_state = SMatrix{S,S}(on_duals(f.model.by_state, time, u, f.p, f.known))
+    return f.direction * by_state, on_duals(f.model.by_time, time, u, f.p, f.known)
 end

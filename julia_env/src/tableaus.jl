@@ -17,6 +17,11 @@ error_order(::Union{GPUTsit5,GPURodas5P}) = 5
 error_order(::GPUVern7) = 7
 error_order(::GPUVern9) = 9
 
+"How far the region of stability reaches along the negative axis."
+boundary(::GPUTsit5) = 3.5
+boundary(::GPUVern7) = 4.6
+boundary(::GPUVern9) = 4.4
+
 @inline linear_solve(matrix, vector) = DiffEqGPU.linear_solve(matrix, vector)
 
 "The fields of `parts` that match `pattern`, placed by the one or two numbers in their names."

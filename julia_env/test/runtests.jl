@@ -14,10 +14,12 @@ const MODEL = (
     outputs = (t, u, p, d) -> ((u[1],), (du, dp) -> (du[1],)),
     by_state = (t, u, p, d) -> ((2 * p[1] * cos(t) * u[1],), nothing),
     by_time = (t, u, p, d) -> ((-p[1] * sin(t) * u[1]^2,), nothing),
+    moves = (true,),
+    needs_slip = false,
 )
 
 @testset "order of $name" for (name, method) in METHODS
-    field = Sensemble.Field(MODEL, 1.0, SVector(1.0))
+    field = Sensemble.Field(MODEL, 1.0, SVector(1.0), (;))
     function worst_errors(h)
         errors = map(range(0, 5, 12)) do t
             u = SVector(exact(t))
@@ -38,6 +40,8 @@ function job_on(place, k::Vector{T}) where {T}
     members, saves = length(k), T[0.5, 1]
     arrays = (
         table = reshape(k, 1, :),
+        entries = T[0],
+        rows = Int32[0],
         ends = T[1],
         longest_steps = T[Inf],
         saves = reshape(saves, :, 1),
@@ -59,6 +63,9 @@ function job_on(place, k::Vector{T}) where {T}
         rtol = sqrt(eps(T)) / 100,
         direction = one(T),
         start = zero(T),
+        rounding = 4 * eps(T),
+        patience = T(1000),
+        has_rows = false,
         max_steps = Int32(10_000),
         skipped_rows = 0,
     )
@@ -79,7 +86,7 @@ end
     allocated(job) = @allocated Sensemble.solve_member!(job, 1)
     allocated(job)
     @test allocated(job) == 0
-    field = Sensemble.Field(MODEL, 1.0f0, SVector(1.0f0))
+    field = Sensemble.Field(MODEL, 1.0f0, SVector(1.0f0), (;))
     for method in values(METHODS)
         u = SVector(0.5f0)
         @test eltype(first(@inferred attempt(method, field, 0.0f0, 0.1f0, u, u))) == Float32

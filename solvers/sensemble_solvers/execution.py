@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from . import devices
-from .analyses.memberwise import solve_span, warnings_for
+from .analyses.memberwise import conclude, solve_span
 from .engines.contract import Engine
 from .errors import JobError, format_bytes
 from .lowering import Task, lower
@@ -32,9 +32,8 @@ def execute(
     if isolate and (engine := choose_engine(task)[0]).needs_own_process:
         result = isolate(engine, job, monitor)
     else:
-        result = solve_span(task, choose_route(task), slice(0, task.members.size), monitor)
-        status = devices.to_host(result["status"], result.route.device, result.transfers)
-        result.warnings = warnings_for(task, status)
+        result, status = solve_span(task, choose_route(task), slice(0, task.members.size), monitor)
+        result.route, result.warnings = conclude(task, result.route, status, result["method"])
     if library := task.members.library:
         result.arrays = {name: devices.as_library(a, library) for name, a in result.items()}
     result.timings.total = time.perf_counter() - began

@@ -22,7 +22,8 @@ FIRST_FAILURE = Status.STEP_LIMIT
 _EXPLANATIONS = {
     Status.STEP_LIMIT: (
         "reached the step limit",
-        "Raise solver.max_steps or loosen the tolerances. A stiff model needs very many steps.",
+        "Raise solver.max_steps or loosen the tolerances. If the model is stiff, leave"
+        " solver.method on auto.",
     ),
     Status.STEP_TOO_SMALL: (
         "needed a step too small for the precision",
@@ -34,8 +35,13 @@ _EXPLANATIONS = {
         " t_final or, if the member got to the end, in its outputs and its loss.",
     ),
     Status.INVALID_INPUT: (
-        "had a parameter or an initial value that is not finite",
-        "Check those rows of the ensemble, and the initial expressions.",
+        "had a parameter, an initial value or a dose that is not valid",
+        "Check those rows of the ensemble. Values must be finite, a dose's every above 0, its"
+        " duration not negative and its count whole.",
+    ),
+    Status.TOO_MANY_EVENTS: (
+        "met events or switches that came ever faster",
+        "Something chatters near t_final. Give it a dead band, a stop, or a smooth form with tanh.",
     ),
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sensemble_solvers import __version__, devices
-from sensemble_solvers.analyses.memberwise import solve_span, warnings_for
+from sensemble_solvers.analyses.memberwise import conclude, solve_span
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.memo import Memo
 from sensemble_solvers.errors import JobError, JobFailedError
@@ -72,7 +72,8 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
     began = time.perf_counter()
     placing = devices.Transfers()
     task = _with_resident_table(task, order, placing)
-    result = solve_span(task, route, slice(*order.span), Monitor(task.members.size, listen))
+    result, status = solve_span(task, route, slice(*order.span), Monitor(task.members.size, listen))
+    result.arrays = {**result, "status": status}
     result.transfers.host_to_device += placing.host_to_device
     arrays = {n: devices.to_host(a, route.device, result.transfers) for n, a in result.items()}
     order.files.write_chunk(order.job_id, order.span, arrays, facts_of(result))
@@ -123,11 +124,12 @@ def _summarise(order: Order, task: Task) -> dict[str, Any]:
         return (block[name] for block in files.blocks(job_id, spans, range(size), [name]))
 
     # Reading an array checks it, which is worth the time for chunks from before a restart.
-    names = task.array_names if order.was_resumed else ["status"]
+    names = task.array_names if order.was_resumed else ["status", "method"]
     blocks = files.blocks(job_id, spans, range(size), names)
-    status = np.concatenate([block["status"].copy() for block in blocks])
+    status, method = np.hstack([np.array([block["status"], block["method"]]) for block in blocks])
     last = files.chunk(job_id, order.span)
-    facts: dict[str, Any] = last.facts | {"warnings": warnings_for(task, status)}
+    route, warnings = conclude(task, Route.from_json(last.facts["route"]), status, method)
+    facts: dict[str, Any] = last.facts | {"route": dict(route), "warnings": warnings}
     for span in spans[:-1]:
         earlier = files.chunk(job_id, span).facts
         for group in ("timings", "transfers"):

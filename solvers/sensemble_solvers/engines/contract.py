@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
 
@@ -15,11 +15,20 @@ from ..records import Record
 from ..result import Route
 from .memo import Waiting
 
-Kernel = Callable[[Batch, Callable[[int], None], Transfers], dict[str, Any]]
-"""Solves a batch, and returns `status`, `steps` and the arrays of `Problem.result_shapes`.
 
-It reports the members done to the callable, and stops soon if that raises.
-"""
+class Kernel(Protocol):
+    def __call__(
+        self,
+        batch: Batch,
+        report: Callable[[int], None],
+        transfers: Transfers,
+        into: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Solve a batch, and return `status`, `steps` and the arrays of `Problem.result_shapes`.
+
+        It reports the members done, and stops soon if that raises. For a batch with `rows`, it
+        returns the arrays `into`, of an earlier call, with those rows replaced.
+        """
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,10 @@ class Engine(ABC):
         """Settle whatever the job left on `auto`. The choice never depends on the members."""
 
     @abstractmethod
+    def stiff_method(self, task: Task) -> str:
+        """For the members on which `auto`'s explicit method crawls or fails."""
+
+    @abstractmethod
     def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         """A kernel for any batch of the task, from a cache where possible."""
 
@@ -96,8 +109,17 @@ def method_by_tolerance(task: Task, high_order: str, up_to: float) -> tuple[str,
     """The job's method; for `auto`, `high_order` where rtol is at most `up_to`. With reasons."""
     if task.job.solver.method != "auto":
         return task.job.solver.method, []
-    if not task.problem.is_smooth:
-        return "tsit5", ["tsit5: a kink or a jump in the equations misleads higher orders"]
+    if task.problem.has_roots or task.outline.inputs:
+        return "tsit5", ["tsit5: its few stages take less work among roots and the kinks of inputs"]
     if task.rtol <= up_to:
         return high_order, [f"{high_order}: its high order takes less work at rtol {task.rtol:g}"]
     return "tsit5", [f"tsit5: its few stages take less work at rtol {task.rtol:g}"]
+
+
+def mode_by_size(task: Task, most_forward: int) -> tuple[str | None, list[str]]:
+    """The job's mode; for `auto`, the adjoint past `most_forward` derivatives. With reasons."""
+    mode, count = task.job.analysis.mode, len(task.problem.wrt)
+    if not count or mode != "auto":
+        return mode if count else None, []
+    mode = "adjoint" if task.problem.objective and count > most_forward else "forward"
+    return mode, [f"{mode}: the cheaper mode for this analysis with {count} in wrt"]

@@ -1,20 +1,26 @@
 """From an outline to the core problem.
 
-The inputs are the parameters, then a number for each state's initial value, then the start time.
+The inputs are the parameters, then a number for each state's initial value, then the settings.
 """
 
 import functools
-import graphlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import JobError
 from ..problem import Problem
-from ..symbolic.graph import ZERO, Expr, apply, symbol, symbols
+from ..symbolic.graph import ZERO, Expr, apply, symbol, symbols, walk
+from ..symbolic.numeric import EQUALITIES
 from ..symbolic.parser import names_in, parse
+from . import doses
+from .events import Effect, timed_event
+from .frame import Action, Frame
+from .jumps import Dynamics, lower_jumps
 from .objectives import loss_objective, vjp_objective
-from .outline import Outline
-from .switches import guard_switches
+from .outline import EventOutline, Outline
+from .scope import Scope
+from .switches import Latches
 
 
 @dataclass(frozen=True)
@@ -22,40 +28,56 @@ class Equations:
     problem: Problem
     inputs: dict[str, int]
     """The input that each parameter or state stands for."""
+    settings: list[str]
+    """The keys of the inputs after those."""
     initial_constants: dict[str, float]
     """The states whose initial expression is a constant, such as `1/3`."""
     warnings: list[str]
-    guard_notes: list[str]
-    """What to tell the user if a member ends as not finite."""
 
 
 @functools.lru_cache(maxsize=128)
 def lower_equations(outline: Outline) -> Equations:
     states = [name for name, _ in outline.states]
     inputs = {name: index for index, name in enumerate([*outline.parameters, *states])}
-    names = dict(zip(states, symbols("state", len(states)), strict=True))
-    names |= {name: symbol("input", inputs[name]) for name in outline.parameters}
-    _define(outline, names)
-
+    frame = Frame(len(inputs))
+    scope = Scope(outline, frame)
     constants: dict[str, float] = {}
-    initial = [_initial(outline, *state, names, inputs, constants) for state in outline.states]
+    initial = [_initial(outline, *state, scope, inputs, constants) for state in outline.states]
+    dynamics = Dynamics(initial, _rates(outline, scope))
     fields = [f"model.equations.{name}" for name in states]
-    rates = [parse(*pair, names) for pair in zip(outline.equations, fields, strict=True)]
-    outputs = tuple(names[name] for name in outline.outputs)
+    outputs = tuple(scope.at_instant(scope.names[name]) for name in outline.outputs)
 
     objective = vjp_objective(outputs) if outline.kind == "vjp" else None
     if outline.kind == "gradient":
-        objective, integrand = loss_objective(outline, names, symbol("state", len(states)))
+        objective, integrand = loss_objective(outline, scope, symbol("state", len(states)))
         if integrand is not None:
-            initial.append(ZERO)
-            rates.append(integrand)
+            dynamics.add_state(integrand)
             fields.append("analysis.loss.integral")
+    wrt = [symbol("input", inputs[name]) for name in outline.wrt]
+    warnings = _equality_warnings(dynamics, fields, wrt)
 
-    wrt = {inputs[name]: name for name in outline.wrt}
-    start = symbol("input", len(inputs))
-    rates, warnings, notes = guard_switches(initial, rates, fields, wrt, start)
-    problem = Problem(len(inputs) + 1, tuple(initial), tuple(rates), outputs, tuple(wrt), objective)
-    return Equations(problem, inputs, constants, warnings, notes)
+    scheduled = _doses(outline, frame, scope, dynamics) + _timed_events(outline, frame, scope)
+    moving = [
+        y for y, rate in zip(dynamics.states, dynamics.rates, strict=True) if rate is not ZERO
+    ]
+    latches = Latches(frame, moving)
+    conditional = [
+        (_condition(event, scope, latches), _effect(event, scope))
+        for event in outline.events
+        if event.when is not None
+    ]
+    dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
+    jumps = lower_jumps(frame, dynamics, latches, scheduled, conditional, wrt)
+    problem = Problem(
+        len(inputs) + len(frame.settings),
+        tuple(dynamics.initial),
+        tuple(dynamics.rates),
+        outputs,
+        tuple(leaf.index for leaf in wrt),
+        objective,
+        jumps,
+    )
+    return Equations(problem, inputs, list(frame.settings), constants, warnings)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -76,33 +98,11 @@ def _finite(value: float, field: str) -> float:
     return value
 
 
-def _define(outline: Outline, names: dict[str, Expr]) -> None:
-    """Add the definitions to `names`, each after those that it uses."""
-    sources = dict(outline.definitions)
-    uses = {
-        name: [used for used in names_in(source, f"model.definitions.{name}") if used in sources]
-        for name, source in sources.items()
-    }
-    try:
-        order = list(graphlib.TopologicalSorter(uses).static_order())
-    except graphlib.CycleError as error:
-        cycle = error.args[1][::-1]
-        raise JobError(
-            f"model.definitions.{cycle[0]}",
-            f"the definitions form a circle: {' -> '.join(cycle)}. Make one of them a state, or"
-            " solve for it.",
-        ) from None
-    # Those not yet parsed are never read, but a misspelling can be matched against them.
-    names |= dict.fromkeys(sources, ZERO)
-    for name in order:
-        names[name] = parse(sources[name], f"model.definitions.{name}", names)
-
-
 def _initial(
     outline: Outline,
     name: str,
     source: str | None,
-    names: dict[str, Expr],
+    scope: Scope,
     inputs: dict[str, int],
     constants: dict[str, float],
 ) -> Expr:
@@ -110,16 +110,106 @@ def _initial(
     if source is None:
         return own
     field = f"model.states.{name}"
-    value = parse(source, field, names)
-    if value.kinds & {"state", "time"}:
-        raise JobError(
-            field,
-            "an initial value cannot depend on a state or on t, even through a definition."
-            " Write it in terms of parameters.",
-        )
+    value = scope.of_parameters(source, field, "an initial value")
     if value.number is not None:
         constants[name] = _finite(value.number, field)
     if value.number is not None or name in outline.state_columns:
         return own
     # In wrt the state is a variable of its own: it takes the expression's value, not its slope.
     return apply("hold", value) + own if name in outline.wrt else value
+
+
+def _rates(outline: Outline, scope: Scope) -> list[Expr]:
+    rates = {
+        name: scope.parse(source, f"model.equations.{name}")
+        for (name, _), source in zip(outline.states, outline.equations, strict=True)
+    }
+    for at, (coefficients, source) in enumerate(outline.reactions):
+        rate = scope.parse(source, f"model.reactions[{at}].rate")
+        for name, coefficient in coefficients:
+            rates[name] += coefficient * rate
+    return list(rates.values())
+
+
+def _doses(outline: Outline, frame: Frame, scope: Scope, dynamics: Dynamics) -> list[Action]:
+    """Infusions are added to the rates."""
+    dosings = []
+    if outline.dosed_states:
+        dosings.append(doses.timeline(frame, [scope.names[y] for y in outline.dosed_states]))
+    for at, dose in enumerate(outline.series):
+        parts = {
+            part: frame.setting(f"series {at} {part}")
+            if source is None
+            else scope.of_parameters(source, f"{dose.field}.{part}", "a dose")
+            for part, source in dose.parts
+        }
+        dosings.append(doses.series(frame, scope.names[dose.state], parts))
+    for dosing in dosings:
+        for state, rate in dosing.infusions.items():
+            dynamics.rates[state.index] += rate
+    return [action for dosing in dosings for action in dosing.actions]
+
+
+def _timed_events(outline: Outline, frame: Frame, scope: Scope) -> list[Action]:
+    actions = []
+    for index, event in enumerate(outline.events):
+        if event.when is None:
+            at = (
+                frame.setting(f"event {index}")
+                if event.at is None
+                else scope.of_parameters(event.at, f"{event.field}.at", "an event's time")
+            )
+            actions.append(timed_event(frame, at, _effect(event, scope)))
+    return actions
+
+
+def _effect(event: EventOutline, scope: Scope) -> Effect:
+    assignments = {
+        scope.names[name]: scope.at_instant(scope.parse(source, f"{event.field}.set.{name}"))
+        for name, source in event.assignments
+    }
+    return Effect(assignments, event.stops)
+
+
+def _condition(event: EventOutline, scope: Scope, latches: Latches) -> Expr:
+    field = f"{event.field}.when"
+    written = scope.parse(event.when or "", field)
+    if not written.kinds & {"state", "time"}:
+        raise JobError(
+            field, "it uses neither a state nor t, so it never turns true. For a time, use at."
+        )
+    if latches.moves(condition := latches.condition(written)):
+        raise JobError(
+            field,
+            "a value that changes smoothly is equal to another for no time at all. Compare with"
+            " < or >, or give a time under at.",
+        )
+    return apply("not_equal", condition, 0)
+
+
+def _equality_warnings(dynamics: Dynamics, fields: Sequence[str], wrt: Sequence[Expr]) -> list[str]:
+    if not (wrt and any(node.op in EQUALITIES for node in walk(dynamics.rates))):
+        return []
+    moved = _reached(dynamics, wrt)
+    return [
+        f"{field} tests for equality something that wrt moves. Where the two are equal, the"
+        " derivative is only that of the branch taken. Use a value just beside it."
+        for rate, field in zip(dynamics.rates, fields, strict=True)
+        if not moved.isdisjoint(walk(node for node in walk([rate]) if node.op in EQUALITIES))
+    ]
+
+
+def _reached(dynamics: Dynamics, wrt: Sequence[Expr]) -> set[Expr]:
+    """The inputs in `wrt`, and the states that they can reach."""
+    readers: dict[Expr, list[Expr]] = {}
+    states = symbols("state", len(dynamics.rates))
+    for state, *pair in zip(states, dynamics.initial, dynamics.rates, strict=True):
+        for node in walk(pair):
+            if not node.args:
+                readers.setdefault(node, []).append(state)
+    pending, reached = list(wrt), set(wrt)
+    while pending:
+        more = set(readers.get(pending.pop(), ())) - reached
+        reached |= more
+        pending += more
+    return reached

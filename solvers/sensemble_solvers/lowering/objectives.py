@@ -1,12 +1,13 @@
 """Losses and cotangents, lowered to the one kind of objective that engines know."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ..errors import JobError
 from ..problem import Objective
-from ..symbolic.graph import ONE, ZERO, Expr, apply, symbols, where
-from ..symbolic.parser import names_in, parse
+from ..symbolic.graph import ONE, ZERO, Expr, apply, is_number, symbols, where
+from ..symbolic.parser import names_in
 from .outline import Outline
+from .scope import Scope
 
 
 def vjp_objective(outputs: Sequence[Expr]) -> Objective:
@@ -19,23 +20,22 @@ def vjp_objective(outputs: Sequence[Expr]) -> Objective:
 
 
 def loss_objective(
-    outline: Outline, names: Mapping[str, Expr], accumulator: Expr
+    outline: Outline, scope: Scope, accumulator: Expr
 ) -> tuple[Objective, Expr | None]:
     """The objective and, for an integral, the rate of the extra state `accumulator`."""
     data = dict(zip(outline.data, symbols("data", len(outline.data)), strict=True))
-    names = {**names, **data}
     term = needed = ZERO
     for field, source in outline.terms:
         present = ONE
         for name in dict.fromkeys(names_in(source, field)):
             if name in data:
-                present *= apply("equal", data[name], data[name])  # False for NaN only.
-        term += where(present, parse(source, field, names), 0)
+                present *= is_number(data[name])
+        term += where(present, scope.at_instant(scope.parse(source, field, data)), 0)
         needed = apply("logical_or", needed, present)
     if outline.integrand is None:
         return Objective(term, needed, data_count=len(data)), None
 
-    integrand = parse(outline.integrand, "analysis.loss.integral", names)
+    integrand = scope.parse(outline.integrand, "analysis.loss.integral", data)
     if "data" in integrand.kinds:
         raise JobError(
             "analysis.loss.integral",

@@ -5,9 +5,30 @@ from typing import NamedTuple
 from .. import limits
 from ..errors import JobError, quote, suggest
 from ..spec import Job
+from .doses import is_on_timeline
 from .members import Members
+from .reactions import net_coefficients
 
 Source = str | float
+DOSE_PARTS = ("amount", "at", "every", "count", "duration")
+
+
+class SeriesOutline(NamedTuple):
+    """A dose that repeats, or that has an expression."""
+
+    field: str
+    state: str
+    parts: tuple[tuple[str, str | None], ...]
+    """Those given, each with its expression, or None for a number."""
+
+
+class EventOutline(NamedTuple):
+    field: str
+    at: str | None
+    """None for a number too."""
+    when: str | None
+    assignments: tuple[tuple[str, Source], ...]
+    stops: bool
 
 
 class Outline(NamedTuple):
@@ -17,6 +38,15 @@ class Outline(NamedTuple):
     definitions: tuple[tuple[str, Source], ...]
     equations: tuple[Source, ...]
     """In the order of the states."""
+    reactions: tuple[tuple[tuple[tuple[str, float], ...], Source], ...]
+    """Each state's net coefficient, and the rate."""
+    dosed_states: tuple[str, ...]
+    """Those that get single doses of plain numbers."""
+    series: tuple[SeriesOutline, ...]
+    events: tuple[EventOutline, ...]
+    inputs: tuple[tuple[str, bool], ...]
+    """With whether it is linear between its points."""
+    tables: tuple[str, ...]
     outputs: tuple[str, ...]
     kind: str
     wrt: tuple[str, ...]
@@ -32,13 +62,19 @@ def outline(job: Job, members: Members) -> Outline:
     model, analysis = job.model, job.analysis
     roles = _roles(job)
     _require(list(model.equations), "model.equations", roles, "state")
-    if missing := next((name for name in model.states if name not in model.equations), None):
+    reactions = [
+        net_coefficients(reaction.equation, f"model.reactions[{at}].equation", roles)
+        for at, reaction in enumerate(model.reactions)
+    ]
+    defined = set(model.equations).union(*reactions)
+    if missing := next((name for name in model.states if name not in defined), None):
         raise JobError(
             "model.equations",
-            f"the state {missing!r} has no equation. Add one, or make it a parameter.",
+            f"the state {missing!r} has no equation. Add one (0 if it only jumps), or make it a"
+            " parameter.",
         )
     _require(members.names, members.field, roles, "parameter", "state")
-    _require(job.outputs or [], "outputs", roles, "state", "definition")
+    _require(job.outputs or [], "outputs", roles, "state", "definition", "model input")
     _require(analysis.wrt or [], "analysis.wrt", roles, "parameter", "state")
 
     state_columns = [name for name in members.names if name in model.states]
@@ -49,10 +85,19 @@ def outline(job: Job, members: Members) -> Outline:
             "the model has no parameters. List the states whose initial values you mean.",
         )
     found = Outline(
-        states=tuple((k, v if isinstance(v, str) else None) for k, v in model.states.items()),
+        states=tuple((name, _text(value)) for name, value in model.states.items()),
         parameters=tuple(model.parameters),
         definitions=tuple(model.definitions.items()),
-        equations=tuple(model.equations[name] for name in model.states),
+        equations=tuple(model.equations.get(name, 0.0) for name in model.states),
+        reactions=tuple(
+            (tuple(net.items()), reaction.rate)
+            for net, reaction in zip(reactions, model.reactions, strict=True)
+        ),
+        dosed_states=tuple(sorted({dose.state for dose in model.doses if is_on_timeline(dose)})),
+        series=_series(job, roles),
+        events=_events(job, roles),
+        inputs=tuple((k, v.interpolation == "linear") for k, v in model.inputs.items()),
+        tables=tuple(model.tables),
         outputs=tuple(job.outputs or model.states),
         kind=analysis.kind,
         wrt=tuple(wrt),
@@ -65,11 +110,49 @@ def outline(job: Job, members: Members) -> Outline:
     return found
 
 
+def _text(value: Source | None) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _series(job: Job, roles: dict[str, str]) -> tuple[SeriesOutline, ...]:
+    found = []
+    for at, dose in enumerate(job.model.doses):
+        _require([dose.state], f"model.doses[{at}].state", roles, "state")
+        if not is_on_timeline(dose):
+            given = ((part, getattr(dose, part)) for part in DOSE_PARTS)
+            parts = tuple((part, _text(value)) for part, value in given if value is not None)
+            found.append(SeriesOutline(f"model.doses[{at}]", dose.state, parts))
+    if len(found) > limits.DOSE_SERIES:
+        raise JobError(
+            "model.doses",
+            f"{len(found):,} entries repeat or have an expression, and the limit is"
+            f" {limits.DOSE_SERIES:,}. Join regular ones with every and count.",
+        )
+    return tuple(found)
+
+
+def _events(job: Job, roles: dict[str, str]) -> tuple[EventOutline, ...]:
+    found = []
+    for at, event in enumerate(job.model.events):
+        field = f"model.events[{at}]"
+        if fixed := next((name for name in event.set if roles.get(name) == "parameter"), None):
+            raise JobError(
+                f"{field}.set",
+                f"{fixed!r} is a parameter, which never changes. Make it a state whose equation"
+                " is 0.",
+            )
+        _require(list(event.set), f"{field}.set", roles, "state")
+        assignments = tuple(event.set.items())
+        found.append(EventOutline(field, _text(event.at), event.when, assignments, event.stop))
+    return tuple(found)
+
+
 def _roles(job: Job) -> dict[str, str]:
     sections = (
         ("model.states", "state", job.model.states),
         ("model.parameters", "parameter", job.model.parameters),
         ("model.definitions", "definition", job.model.definitions),
+        ("model.inputs", "model input", job.model.inputs),
         ("analysis.data", "data column", job.analysis.data or {}),
     )
     roles: dict[str, str] = {}
@@ -104,6 +187,13 @@ def _require_length(job: Job, found: Outline) -> None:
         *job.model.parameters.values(),
         *found.equations,
         *(source for _, source in (*found.states, *found.definitions, *found.terms)),
+        *(
+            source
+            for reaction in job.model.reactions
+            for source in (reaction.equation, reaction.rate)
+        ),
+        *(source for dose in found.series for _, source in dose.parts),
+        *(source for e in job.model.events for source in (e.at, e.when, *e.set.values())),
     ]
     length = sum(len(source) for source in sources if isinstance(source, str))
     if length > limits.MODEL_LENGTH:

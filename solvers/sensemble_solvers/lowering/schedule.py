@@ -15,6 +15,8 @@ from .arrays import TensorSource, require_shape, resolve
 
 _ROUNDING = 16
 """Times this many units in the last place apart are one instant."""
+ROUNDING = {"float64": _ROUNDING * 2.0**-52, "float32": 4 * 2.0**-23}
+"""The same in a kernel, as a share of the time. float32 has no digits to spare."""
 _SORTED_AT_ONCE = 1 << 20
 
 
@@ -48,7 +50,7 @@ class Schedule:
         else:
             ends = np.full(1, end, dtype)
         longest = np.full(1, max_step, dtype) if max_step else (ends - start) / fewest_steps
-        return Clock(self.direction, start, ends, longest, saves, slots)
+        return Clock(self.direction, start, ROUNDING[dtype], ends, longest, saves, slots)
 
 
 def lower_schedule(time: Time, members: int, tensors: TensorSource | None) -> Schedule:

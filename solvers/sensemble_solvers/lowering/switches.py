@@ -1,160 +1,132 @@
-"""Switches that make a rate jump, such as `where(y > 1, 0, k)`.
+"""Switches: the places where a rate has a kink or a jump, such as `where(y > 1, 0, k)`.
 
-When the moment of a jump moves with a parameter, the derivative has a term that the sensitivity
-equations lack. No engine adds that term, so such a derivative must never be returned.
+Each is latched: a discrete variable holds its value, so the rates are smooth within a step. The
+moment that it should change is then a jump like any other.
 """
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
-from ..errors import JobError
-from ..symbolic.graph import (
-    NAN,
-    ONE,
-    TIME,
-    ZERO,
-    Expr,
-    apply,
-    evaluate,
-    substitute,
-    symbol,
-    symbols,
-    walk,
-    where,
-)
-from ..symbolic.numeric import EQUALITIES, SWITCHES, THRESHOLDS
+from ..symbolic.graph import NAN, TIME, ZERO, Expr, apply, evaluate, is_number, walk, where
+from ..symbolic.numeric import THRESHOLDS
+from .cells import Cells, Floors, Ranks, Signs
+from .frame import Frame
 
-_ROUNDING = 1e-6
-_IN_A_RUN = frozenset({"state", "time"})
+_OUTSIDE_DOMAIN: dict[str, Callable[..., Expr]] = {
+    **dict.fromkeys(("sqrt", "log", "log2", "log10"), lambda x: x < 0),
+    **dict.fromkeys(("asin", "acos", "atanh"), lambda x: apply("abs", x) > 1),
+    "log1p": lambda x: x < -1,
+    "acosh": lambda x: x < 1,
+    "pow": lambda x, n: (x < 0) & (apply("floor", n) < n),
+}
+_KINKS = frozenset({"abs", "minimum", "maximum"})
 
 
-class _Jump(NamedTuple):
-    switch: Expr
-    """Its value changes at the jump."""
-    is_real: Expr
-    """Whether the rate differs between the two sides, for the member and the state at hand."""
-    is_likely: bool = True
+@dataclass(eq=False)
+class Switch:
+    cells: Cells
+    argument: Expr
+    """It may use the variables of earlier switches."""
+    variable: Expr
+    is_kink: bool = True
+    """The rates are certain to be continuous across it."""
+    is_in_condition: bool = False
 
 
-def guard_switches(
-    initial: Sequence[Expr],
-    rates: Sequence[Expr],
-    fields: Sequence[str],
-    wrt: Mapping[int, str],
-    start: Expr,
-) -> tuple[list[Expr], list[str], list[str]]:
-    """Rates that turn NaN past a moving jump, warnings, and notes for members that stop so."""
-    guarded, warnings, notes = list(rates), {}, {}
-    if not any(node.op in (*SWITCHES, *EQUALITIES, "abs", "atan2") for node in walk(rates)):
-        return guarded, [], []
-    moving = _moving(initial, rates, wrt)
-    at_start = dict(zip(symbols("state", len(rates)), initial, strict=True)) | {TIME: start}
-    for index, (rate, field) in enumerate(zip(rates, fields, strict=True)):
-        for node in walk([rate]):
-            if node.op in EQUALITIES and not moving.isdisjoint(walk([node])):
-                warnings[field, "=="] = (
-                    f"{field} tests for equality something that wrt moves. Where the two are equal,"
-                    " the derivative is only that of the branch taken. Use a value just beside it."
-                )
-            if not (jump := _jump_at(node, rate)):
-                continue
-            moved_by = [leaf for leaf in walk([jump.switch]) if leaf in moving]
-            if moved_by and jump.is_likely and "state" not in jump.switch.kinds:
-                raise _moving_jump(field, wrt[moved_by[0].index])
-            if moved_by:
-                has_flipped = apply("not_equal", jump.switch, *substitute([jump.switch], at_start))
-                guarded[index] += where(apply("logical_and", has_flipped, jump.is_real), NAN, 0)
-                notes[field] = (
-                    f"{field} may jump when something crosses a threshold. This version cannot"
-                    " differentiate across that, so a member that gets there stops with status 4."
-                    " Smooth the switch with tanh, or use kind solve."
-                )
-            elif jump.is_likely and "time" in jump.switch.kinds:
-                warnings[field, "t"] = (
-                    f"{field} jumps in time. Steps do not aim for such jumps, so a pulse shorter"
-                    " than a step can be missed. Set solver.max_step below its length."
-                )
-    return guarded, list(warnings.values()), list(notes.values())
+class Latches:
+    def __init__(self, frame: Frame, moving_states: Collection[Expr]) -> None:
+        self._frame = frame
+        self._switches: dict[tuple[Cells, Expr], Switch] = {}
+        self._latched: dict[Expr, Expr] = {}
+        self._used_by: dict[Expr, Switch] = {}
+        self._moves = dict.fromkeys([TIME, *moving_states], True)
+
+    @property
+    def switches(self) -> list[Switch]:
+        return list(self._switches.values())
+
+    def moves(self, root: Expr) -> bool:
+        """Whether it changes between jumps."""
+        return evaluate([root], lambda _: False, lambda _, args: any(args), self._moves)[0]
+
+    def condition(self, root: Expr) -> Expr:
+        latched = self._latch(root)
+        for switch in self._switches_under(root).values():
+            switch.is_kink, switch.is_in_condition = False, True
+        return latched
+
+    def rate(self, root: Expr) -> Expr:
+        latched = self._latch(root)
+        if found := self._switches_under(root):
+            # A quotient can turn a kink into a jump, as in v/abs(v).
+            divides = any(self.moves(divisor) for divisor in _divisors(walk([root])))
+            for node, switch in found.items():
+                switch.is_kink &= node.op in _KINKS and not divides
+        return latched
+
+    def _switches_under(self, root: Expr) -> dict[Expr, Switch]:
+        if not self._used_by:
+            return {}
+        return {node: self._used_by[node] for node in walk([root]) if node in self._used_by}
+
+    def _latch(self, root: Expr) -> Expr:
+        return evaluate([root], lambda leaf: leaf, self._rewrite, self._latched)[0]
+
+    def _rewrite(self, node: Expr, args: list[Expr]) -> Expr:
+        if not any(map(self.moves, args)):
+            return apply(node.op, *args)
+        x = args[0]
+        match node.op:
+            case op if op in THRESHOLDS:
+                return apply(op, self._side(node, *args), 0)
+            case "sign":
+                return self._side(node, x, ZERO)
+            case "abs":
+                return self._side(node, x, ZERO) * x
+            case "minimum" | "maximum":
+                side = self._side(node, *args) * (1 if node.op == "minimum" else -1)
+                return where(side <= 0, x, where(side > 0, args[1], NAN))
+            case "floor":
+                return self._switch(node, Floors(), x)
+            case "ceil":
+                return -self._switch(node, Floors(), -x)
+            case "rank":
+                return self._switch(node, Ranks(*args[1:]), x)
+            case "atan2" if self.moves(x):  # Carried on past its cut along the negative axis.
+                side, angle = self._side(node, x, ZERO), apply("atan2", *args)
+                return angle + where((args[1] < 0) & (side * angle < 0), 2 * math.pi * side, 0)
+        return self._within_domain(node, args)
+
+    def _within_domain(self, node: Expr, args: list[Expr]) -> Expr:
+        """A step runs past a switch before it is cut back, and the switch may guard a domain."""
+        value, live = apply(node.op, *args), node.args[0]
+        if args[0] is live:
+            return value
+        if node.op == "where" and any(map(self._may_be_nan, walk(args[1:]))):
+            return where(is_number(value), value, where(live, *args[1:]))
+        if (outside := _OUTSIDE_DOMAIN.get(node.op)) and self.moves(args[0]):
+            strays = outside(*args) & ~outside(live, *args[1:])
+            return apply(node.op, where(strays, live, args[0]), *args[1:])
+        return value
+
+    def _may_be_nan(self, node: Expr) -> bool:
+        is_whole_power = node.op == "pow" and (node.args[1].number or 0.5).is_integer()
+        return node.op in ("divide", *_OUTSIDE_DOMAIN) and not is_whole_power and self.moves(node)
+
+    def _side(self, node: Expr, a: Expr, b: Expr) -> Expr:
+        """The sign of a - b. All comparisons of the two share one switch, and so change as one."""
+        if (Signs(), b - a) in self._switches:
+            return -self._switch(node, Signs(), b - a)
+        return self._switch(node, Signs(), a - b)
+
+    def _switch(self, node: Expr, cells: Cells, x: Expr) -> Expr:
+        if (switch := self._switches.get((cells, x))) is None:
+            switch = self._switches[cells, x] = Switch(cells, x, self._frame.variable(cells.of(x)))
+        self._used_by[node] = switch
+        return switch.variable
 
 
-def _moving_jump(field: str, name: str) -> JobError:
-    return JobError(
-        field,
-        f"it jumps at a time that depends on {name!r}, and this version cannot differentiate by"
-        f" the time of a jump. Leave {name} out of analysis.wrt, or smooth the switch with tanh.",
-    )
-
-
-def _jump_at(node: Expr, rate: Expr) -> _Jump | None:
-    """None unless `node` is a switch that can flip during a run and make `rate` jump."""
-    if not node.kinds & _IN_A_RUN:
-        return None
-    if node.op in THRESHOLDS:
-        return _between_sides(rate, node, node.args[0], node.args[1], (ZERO, ONE))
-    match node.op:
-        case "sign":
-            return _between_sides(rate, node, node.args[0], ZERO, (-ONE, ONE))
-        case "floor" | "ceil":
-            return _Jump(node, ONE)
-        case "atan2":  # It jumps by 2 pi across the negative axis.
-            return _Jump(apply("less", node.args[0], 0), apply("less", node.args[1], 0), False)
-        case "abs" if _divides_zero_by_zero(rate, node.args[0]):  # As v/abs(v) does.
-            return _Jump(apply("less", node.args[0], 0), ONE)
-    return None
-
-
-def _between_sides(
-    rate: Expr, switch: Expr, a: Expr, b: Expr, sides: Sequence[Expr]
-) -> _Jump | None:
-    threshold = {a: b} if a.kinds & _IN_A_RUN else {b: a}
-
-    def at_threshold(simplify: Callable[[Expr, list[Expr]], Expr]) -> list[Expr]:
-        return [evaluate([rate], lambda x: x, simplify, threshold | {switch: s})[0] for s in sides]
-
-    below, above = at_threshold(_cancelling)
-    if below is above:
-        return None
-    size = apply("abs", below) + apply("abs", above)
-    is_same = apply("less", apply("abs", above - below), _ROUNDING * size)
-    is_same = apply("logical_or", is_same, apply("equal", above, below))
-    is_likely = operator.is_not(*at_threshold(_cancelling_powers))
-    return _Jump(switch, apply("logical_not", is_same), is_likely)
-
-
-def _cancelling(node: Expr, args: list[Expr]) -> Expr:
-    if node.op == "subtract" and args[0] is args[1]:
-        return ZERO
-    if node.op == "divide" and args[0] is ZERO and args[1].number is None:
-        return ZERO
-    if node.op == "multiply" and ZERO in args and any(arg.op == "log" for arg in node.args):
-        return ZERO  # The limit of x*log(x).
-    return apply(node.op, *args)
-
-
-def _cancelling_powers(node: Expr, args: list[Expr]) -> Expr:
-    """Takes 0^n for 0, which it is for nearly every n that a model has."""
-    is_power_of_zero = node.op == "pow" and args[0] is ZERO and args[1].number is None
-    return ZERO if is_power_of_zero else _cancelling(node, args)
-
-
-def _divides_zero_by_zero(rate: Expr, vanishing: Expr) -> bool:
-    values = {vanishing: ZERO}
-    evaluate([rate], lambda leaf: leaf, _cancelling, values)
-    return any(n.op == "divide" and all(values.get(a) is ZERO for a in n.args) for n in values)
-
-
-def _moving(initial: Sequence[Expr], rates: Sequence[Expr], wrt: Mapping[int, str]) -> set[Expr]:
-    """The inputs in `wrt`, and the states that they can reach."""
-    readers: dict[Expr, list[Expr]] = {}
-    for index, pair in enumerate(zip(initial, rates, strict=True)):
-        for node in walk(pair):
-            if not node.args:
-                readers.setdefault(node, []).append(symbol("state", index))
-    pending = [symbol("input", index) for index in wrt]
-    moving = set(pending)
-    while pending:
-        reached = set(readers.get(pending.pop(), ())) - moving
-        moving |= reached
-        pending += reached
-    return moving
+def _divisors(nodes: Sequence[Expr]) -> list[Expr]:
+    powers = [n.args[0] for n in nodes if n.op == "pow" and not (n.args[1].number or 0) > 0]
+    return powers + [node.args[1] for node in nodes if node.op == "divide"]

@@ -17,6 +17,7 @@ from .equations import Equations, constant_value, lower_equations
 from .members import Members, lower_members
 from .outline import Outline, outline
 from .schedule import Schedule, lower_schedule, require_resolution
+from .settings import Settings, lower_settings
 from .tolerances import lower_atol, lower_rtol
 
 _FEWEST_FORCED_STEPS = 32
@@ -31,6 +32,7 @@ class Task:
     equations: Equations
     members: Members
     schedule: Schedule
+    settings: Settings
     defaults: list[float]
     data: list[NDArray[Any]]
     """Each [time] or [member, time]."""
@@ -88,6 +90,7 @@ class Task:
                 columns=dict(zip(inputs, map(self._cast, self.members.rows(span)), strict=True)),
                 clock=self.schedule.clock(span, self.dtype, self.job.solver.max_step, fewest_steps),
                 data=[self._cast(d[span] if d.ndim == 2 else d[None]) for d in self.data],
+                table=self._cast(self.settings.table),
                 rtol=self.rtol,
                 atol=self._cast(self.atol),
                 max_steps=self.job.solver.max_steps,
@@ -110,8 +113,11 @@ def lower(job: Job, tensors: TensorSource | None = None) -> Task:
     atol = lower_atol(job.solver, dtype, list(job.model.states))
     atol = atol + [min(atol)] * (len(equations.problem.rates) - len(atol))
     data = _data(job, members.size, schedule.count, len(found.outputs), tensors)
-    defaults = _defaults(job, equations)
-    task = Task(job, found, equations, members, schedule, defaults, data, dtype, rtol, atol)
+    settings = lower_settings(job.model, found, schedule, dtype)
+    defaults = _defaults(job, equations) + [settings.values[key] for key in equations.settings]
+    task = Task(
+        job, found, equations, members, schedule, settings, defaults, data, dtype, rtol, atol
+    )
     for name in job.keep or ():
         if name not in task.real_shapes:
             remedy = suggest(name, task.real_shapes)
@@ -120,7 +126,9 @@ def lower(job: Job, tensors: TensorSource | None = None) -> Task:
 
 
 def _defaults(job: Job, equations: Equations) -> list[float]:
-    hides_pi = "pi" in equations.inputs or "pi" in job.model.definitions
+    hides_pi = any(
+        "pi" in names for names in (equations.inputs, job.model.definitions, job.model.inputs)
+    )
     parameters = [
         constant_value(value, f"model.parameters.{name}", hides_pi)
         if isinstance(value, str)
@@ -131,7 +139,7 @@ def _defaults(job: Job, equations: Equations) -> list[float]:
         equations.initial_constants.get(name, 0.0) if isinstance(value, str) else value
         for name, value in job.model.states.items()
     ]
-    return [*parameters, *states, job.time.start]
+    return [*parameters, *states]
 
 
 def _data(

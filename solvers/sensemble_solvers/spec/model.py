@@ -7,17 +7,13 @@ from pydantic import Field
 
 from .. import limits
 from .base import Expression, Name, Spec
+from .model_parts import Dose, Event, Input, Reaction, Table
 
 
 class Model(Spec):
     """A system of ordinary differential equations. All its names share one space."""
 
     unsupported: ClassVar[Mapping[str, str]] = {
-        "reactions": "Write each species' rate of change under equations.",
-        "doses": "Give a single dose as an initial value.",
-        "events": "Run one job for each stretch between events.",
-        "inputs": "Write the input as a definition in terms of t.",
-        "tables": "Write the curve as a definition.",
         "sbml": "Write the model as states, parameters and equations.",
         "sbml_text": "Write the model as states, parameters and equations.",
     }
@@ -41,7 +37,21 @@ class Model(Spec):
         examples=[{"radius": "sqrt(x^2 + y^2)"}],
     )
     equations: dict[Name, Expression] = Field(
+        default_factory=dict,
         max_length=limits.NAMES,
-        description="Each state's derivative by the time t.",
+        description="Each state's derivative by the time t, to which reactions add.",
         examples=[{"x": "sigma*(y - x)", "y": "x*(rho - z) - y", "z": "x*y - beta*z"}],
+    )
+    reactions: list[Reaction] = Field(default_factory=list, max_length=limits.NAMES)
+    doses: list[Dose] = Field(default_factory=list, max_length=limits.DOSES)
+    events: list[Event] = Field(default_factory=list, max_length=limits.EVENTS)
+    inputs: dict[Name, Input] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="Functions of time, each used by its name.",
+    )
+    tables: dict[Name, Table] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="Functions of any expression, each called as name(expression).",
     )

@@ -2,57 +2,66 @@
 
 In the chain rule an exact zero wins over infinity and NaN. That makes the derivative right for
 `sqrt(y)` with `y` at rest at 0, for `1/(1 + exp(x))` once `exp` overflows, and beside a branch that
-is not taken. A guard costs time, so forward mode adds one only where the graph can need it.
+is not taken. A guard costs time, so one is added only where the graph can need it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .functions import rule_for
-from .graph import ZERO, Expr, apply, is_zero, walk, where
+from .graph import ONE, ZERO, Expr, apply, is_number, is_zero, walk, where
+
+_Guard = Callable[[Expr, Expr], Expr]
+"""From a factor that may be zero and a product that has it, the product."""
 
 
 def tangents(roots: Sequence[Expr], seeds: Mapping[Expr, Expr]) -> list[Expr]:
     """The derivatives of `roots` along the direction in which each symbol moves by its seed."""
     tangent = dict(seeds)
-    steep: set[Expr] = set()
-    unbounded: set[Expr] = set()
-    for node in walk(roots):
-        rule = rule_for(node)
-        if (rule and rule.steep) or not steep.isdisjoint(node.args):
-            steep.add(node)
-        if (rule and rule.overflows) or not unbounded.isdisjoint(node.args):
-            unbounded.add(node)
-        if all(tangent.get(arg, ZERO) is ZERO for arg in node.args):
-            continue
-        if choice := _selection(node):
-            condition, a, b = choice
-            tangent[node] = where(condition, tangent.get(a, ZERO), tangent.get(b, ZERO))
-        elif rule:
-            total = ZERO
-            for arg, partial in zip(node.args, rule.partials(node, *node.args), strict=True):
-                moved = tangent.get(arg, ZERO)
-                term = partial * moved
-                if rule.steep:
-                    term = where(is_zero(moved), 0, term)
-                # y*sqrt(y) is flat at 0, but sqrt(y)*sqrt(y) and cos(sqrt(y)) are not.
-                outweighed = node.op == "multiply" and arg in steep and partial not in steep
-                if outweighed or (rule.saturates and arg in unbounded):
-                    term = where(is_zero(partial), 0, term)
-                total += term
-            tangent[node] = total
+    chain = _Chain(roots, lambda factor, term: where(is_zero(factor), 0, term))
+    for node in chain.nodes:
+        moved = [tangent.get(arg, ZERO) for arg in node.args]
+        if any(arg is not ZERO for arg in moved):
+            tangent[node] = chain.push(node, moved)
     return [tangent.get(root, ZERO) for root in roots]
 
 
-def cotangents(roots: Sequence[Expr], weights: Sequence[Expr], by: Sequence[Expr]) -> list[Expr]:
-    """The derivatives of the sum of `weights` times `roots` by each symbol in `by`."""
+def sparse_jacobian(roots: Sequence[Expr], by: Sequence[Expr]) -> dict[tuple[int, int], Expr]:
+    """The derivatives that are not always zero, by row and column, in one pass over the graph."""
+    rows = {leaf: {column: ONE} for column, leaf in enumerate(by)}
+    # These are differentiated again, and a test for zero would hide the slope of a true zero.
+    chain = _Chain(roots, lambda _, term: where(is_number(term), term, 0))
+    for node in chain.nodes:
+        if node.args:
+            known = [rows.get(arg, {}) for arg in node.args]
+            rows[node] = {
+                column: entry
+                for column in sorted({column for row in known for column in row})
+                if (entry := chain.push(node, [row.get(column, ZERO) for row in known])) is not ZERO
+            }
+    return {
+        (row, column): entry
+        for row, root in enumerate(roots)
+        for column, entry in rows.get(root, {}).items()
+    }
+
+
+def cotangents(
+    roots: Sequence[Expr], weights: Sequence[Expr], by: Sequence[Expr], tame: bool = False
+) -> list[Expr]:
+    """The derivatives of the sum of `weights` times `roots` by each symbol in `by`.
+
+    `tame` promises that the roots and the weights are finite, which spares most guards.
+    """
     pulled: dict[Expr, Expr] = {}
 
     def add(node: Expr, term: Expr) -> None:
         pulled[node] = pulled.get(node, ZERO) + term
 
+    nodes = walk(roots)
+    risky = _may_hide_infinity(nodes) if tame and not is_steep(nodes) else set(nodes)
     for root, weight in zip(roots, weights, strict=True):
         add(root, weight)
-    for node in reversed(walk(roots)):
+    for node in reversed(nodes):
         if (weight := pulled.get(node, ZERO)) is ZERO:
             continue
         if choice := _selection(node):
@@ -62,10 +71,67 @@ def cotangents(roots: Sequence[Expr], weights: Sequence[Expr], by: Sequence[Expr
         elif rule := rule_for(node):
             for arg, partial in zip(node.args, rule.partials(node, *node.args), strict=True):
                 term = partial * weight
-                if partial.number is None:
+                if partial.number is None and node in risky:
                     term = where(apply("logical_or", is_zero(partial), is_zero(weight)), 0, term)
                 add(arg, term)
     return [pulled.get(node, ZERO) for node in by]
+
+
+def is_steep(nodes: Iterable[Expr]) -> bool:
+    """Whether the slope of one of them can be infinite where its value is not."""
+    return any(rule.steep for node in nodes if (rule := rule_for(node)))
+
+
+class _Chain:
+    """The forward chain rule at each node of a graph."""
+
+    def __init__(self, roots: Sequence[Expr], guard: _Guard) -> None:
+        self.nodes, self._guard = walk(roots), guard
+        self._steep = _downstream(self.nodes, "steep")
+        self._unbounded = _downstream(self.nodes, "overflows")
+
+    def push(self, node: Expr, moved: Sequence[Expr]) -> Expr:
+        """The node's tangent, from those of its arguments."""
+        if choice := _selection(node):
+            return where(choice[0], moved[-2], moved[-1])
+        if not (rule := rule_for(node)):
+            return ZERO
+        total, steep = ZERO, self._steep
+        for arg, partial, seed in zip(
+            node.args, rule.partials(node, *node.args), moved, strict=True
+        ):
+            if (term := partial * seed) is ZERO:
+                continue
+            if rule.steep and partial.number is None:
+                term = self._guard(seed, term)
+            # y*sqrt(y) is flat at 0, but sqrt(y)*sqrt(y) and cos(sqrt(y)) are not.
+            outweighed = node.op == "multiply" and arg in steep and partial not in steep
+            outweighed |= node.op == "nudge" and partial.number is None
+            if outweighed or (rule.saturates and arg in self._unbounded):
+                term = self._guard(partial, term)
+            total += term
+        return total
+
+
+def _downstream(nodes: Sequence[Expr], trait: str) -> set[Expr]:
+    """The nodes whose rule has the trait, and all that use them."""
+    found: set[Expr] = set()
+    for node in nodes:
+        if getattr(rule_for(node), trait, False) or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def _may_hide_infinity(nodes: Sequence[Expr]) -> set[Expr]:
+    """The nodes that can be infinite or NaN, or have such an argument, under a finite root."""
+    unbounded = _downstream(nodes, "overflows")
+    hiding = [
+        node
+        for node in nodes
+        if not unbounded.isdisjoint(node.args)
+        and (_selection(node) or getattr(rule_for(node), "saturates", False))
+    ]
+    return set(walk(hiding))
 
 
 def _selection(node: Expr) -> tuple[Expr, ...] | None:

@@ -85,13 +85,14 @@ RULES = _ARITHMETIC | {
     "atanh": Rule(lambda v, x: (1 / ((1 - x) * (1 + x)),), overflows=True),
 }
 _POLYNOMIAL_POWER = Rule(_power_partials, 2)
+_NUDGE = Rule(lambda v, x, moment, shift: (ONE, shift, ZERO), 3, steep=True)
 
 
 def rule_for(node: Expr) -> Rule | None:
     """None for selections, and for operations that are flat wherever they are continuous."""
     if node.op == "pow" and (n := node.args[1].number) and n > 0 and n.is_integer():
         return _POLYNOMIAL_POWER
-    return RULES.get(node.op)
+    return _NUDGE if node.op == "nudge" else RULES.get(node.op)
 
 
 @dataclass(frozen=True)

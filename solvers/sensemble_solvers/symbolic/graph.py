@@ -1,11 +1,19 @@
 """The expression graph. Equal expressions are one object, so subexpressions are shared.
 
 A graph holds no user text: a symbol is a kind and an index. Truth values are the numbers 0 and 1.
+Four operations cannot be written in a job:
+
+- `hold(x)` is x, with no derivative.
+- `nudge(x, moment, shift)` is x, whose derivative gains `shift` times that of `moment`.
+- `entry(i)` reads the problem's table.
+- `rank(x, first, count)` counts the entries that are at most x, in a sorted stretch of the table.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,7 +23,19 @@ import numpy as np
 
 from .numeric import NUMPY_OPERATIONS
 
-Kind = Literal["time", "state", "input", "data", "state_seed", "input_seed", "cotangent"]
+Kind = Literal[
+    "time",
+    "state",
+    "input",
+    "data",
+    "discrete",
+    "slope",
+    "slip",
+    "state_seed",
+    "input_seed",
+    "cotangent",
+    "stored",
+]
 Value = TypeVar("Value")
 
 
@@ -60,6 +80,33 @@ class Expr:
 
     def __neg__(self) -> Expr:
         return apply("negative", self)
+
+    def __lt__(self, other: Expr | float) -> Expr:
+        return apply("less", self, other)
+
+    def __le__(self, other: Expr | float) -> Expr:
+        return apply("less_equal", self, other)
+
+    def __gt__(self, other: Expr | float) -> Expr:
+        return apply("greater", self, other)
+
+    def __ge__(self, other: Expr | float) -> Expr:
+        return apply("greater_equal", self, other)
+
+    # These three are for values that are 0 or 1.
+
+    def __and__(self, other: Expr) -> Expr:
+        if ZERO in (self, other):
+            return ZERO
+        return other if self is ONE else self if other is ONE else apply("logical_and", self, other)
+
+    def __or__(self, other: Expr) -> Expr:
+        if ZERO in (self, other):
+            return other if self is ZERO else self
+        return apply("logical_or", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("logical_not", self)
 
 
 _nodes: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
@@ -109,6 +156,23 @@ def is_zero(value: Expr) -> Expr:
     return apply("equal", value, ZERO)
 
 
+def is_number(value: Expr) -> Expr:
+    """False for NaN only."""
+    return apply("equal", value, value)
+
+
+def is_finite(value: Expr) -> Expr:
+    return apply("abs", value) < float("inf")
+
+
+def any_of(truths: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.or_, truths, ZERO)
+
+
+def all_of(truths: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.and_, truths, ONE)
+
+
 def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
     """Identities that keep derivatives small and sparse."""
     first, last = args[0], args[-1]
@@ -133,6 +197,8 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
             return args[1] if condition else last
         case ("where", _, _) if args[1] is last:
             return last
+        case ("nudge", _, _) if ZERO in args[1:]:
+            return first
     return None
 
 
@@ -166,10 +232,24 @@ def evaluate(
     return [values[root] for root in roots]
 
 
+class Substitution:
+    """Rewrites expressions, sharing the work between calls."""
+
+    def __init__(self, replacements: Mapping[Expr, Expr]) -> None:
+        self._known = dict(replacements)
+
+    def __call__(self, roots: Sequence[Expr]) -> list[Expr]:
+        return evaluate(
+            roots, lambda node: node, lambda node, args: apply(node.op, *args), self._known
+        )
+
+    def replace(self, node: Expr, value: Expr) -> None:
+        """Nothing that uses `node` may have been rewritten yet."""
+        self._known[node] = value
+
+
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
-    return evaluate(
-        roots, lambda node: node, lambda node, args: apply(node.op, *args), dict(replacements)
-    )
+    return Substitution(replacements)(roots)
 
 
 def fingerprint(roots: Sequence[Expr]) -> str:

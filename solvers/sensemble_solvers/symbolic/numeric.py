@@ -8,7 +8,6 @@ import numpy as np
 
 THRESHOLDS = ("less", "less_equal", "greater", "greater_equal")
 EQUALITIES = ("equal", "not_equal")
-SWITCHES = (*THRESHOLDS, "sign", "floor", "ceil")
 
 
 class ArrayOperations:
@@ -19,6 +18,7 @@ class ArrayOperations:
         self._own: dict[str, Callable[..., Any]] = {
             "erf": erf,
             "hold": lambda x: x,
+            "nudge": lambda x, moment, shift: x,
             "where": lambda condition, a, b: library.where(condition != 0, a, b),
         }
         for name in (*THRESHOLDS, *EQUALITIES, "logical_and", "logical_or", "logical_not"):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import limits
 from ..errors import JobError, quote, suggest
-from .functions import FUNCTIONS
+from .functions import FUNCTIONS, Function
 from .graph import TIME, Expr, apply, number
 
 _NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -53,11 +53,16 @@ class _Token(NamedTuple):
     column: int
 
 
-def parse(source: str | float, field: str, names: Mapping[str, Expr]) -> Expr:
+def parse(
+    source: str | float,
+    field: str,
+    names: Mapping[str, Expr],
+    functions: Mapping[str, Function] = FUNCTIONS,
+) -> Expr:
     """Parse `source`, in which `names` are known. Errors are reported against `field`."""
     if not isinstance(source, str):
         return number(source)
-    return _Parser(source, field, names).whole()
+    return _Parser(source, field, names, functions).whole()
 
 
 def names_in(source: str | float, field: str) -> list[str]:
@@ -99,8 +104,10 @@ def _tokens(source: str, field: str) -> Iterator[_Token]:
 class _Parser:
     """Precedence climbing."""
 
-    def __init__(self, source: str, field: str, names: Mapping[str, Expr]) -> None:
-        self._field, self._names = field, names
+    def __init__(
+        self, source: str, field: str, names: Mapping[str, Expr], functions: Mapping[str, Function]
+    ) -> None:
+        self._field, self._names, self._functions = field, names, functions
         self._ahead = list(_tokens(source, field))[::-1]
         self._depth = 0
 
@@ -165,7 +172,7 @@ class _Parser:
         if known := self._names.get(name) or _BUILT_IN.get(name):
             return known
         remedy = suggest(name, [*self._names, *_BUILT_IN])
-        if name in FUNCTIONS:
+        if name in self._functions:
             remedy = f"To call the function, write {name}(...)."
         elif not remedy.startswith("Did"):
             remedy = f"Declare it in model.parameters. Or: {remedy[0].lower()}{remedy[1:]}"
@@ -173,8 +180,8 @@ class _Parser:
 
     def _call(self, token: _Token) -> Expr:
         name = token.text
-        if (function := FUNCTIONS.get(name)) is None:
-            remedy = suggest(name, FUNCTIONS)
+        if (function := self._functions.get(name)) is None:
+            remedy = suggest(name, self._functions)
             if name in self._names:
                 remedy = f"To multiply, write {name}*(...); for its value, just {name}."
             raise self._error(f"unknown function {quote(name)}", token, remedy)

@@ -1,11 +1,13 @@
-"""Every core case, on every engine, in each of its modes."""
+"""Every case, on every engine, in each of its modes."""
 
 import pytest
 
 import sensemble
+from sensemble_solvers.engines import ENGINES
 from tests.conformance import MODES, as_vjp, assert_meets, engine_params, load_cases, with_settings
 
-CASES = load_cases("core")
+STIFF = load_cases("stiff")
+CASES = load_cases("core") | STIFF | load_cases("jumps")
 ANSWERED = {name: case for name, case in CASES.items() if "expect" in case}
 REFUSED = {name: case for name, case in CASES.items() if "error" in case}
 
@@ -14,23 +16,39 @@ def is_jacobian(case):
     return case["job"]["analysis"]["kind"] == "jacobian"
 
 
-@pytest.mark.parametrize(("engine", "mode"), MODES)
-@pytest.mark.parametrize("name", ANSWERED)
+@pytest.mark.parametrize(
+    ("name", "engine", "mode"),
+    [
+        pytest.param(name, *param.values, marks=param.marks)
+        for name, case in ANSWERED.items()
+        for param in MODES
+        if param.values[1] == "forward" or case["job"]["analysis"]["kind"] != "solve"
+    ],
+)
 def test_answer(name, engine, mode):
     case = ANSWERED[name]
     if mode == "adjoint" and is_jacobian(case):
         case = as_vjp(case)
     result = sensemble.run(with_settings(case["job"], {"engine": engine}, mode=mode))
-    assert (result.route.engine, result.route.mode) == (engine, mode)
+    assert (result.route.engine, result.route.mode or "forward") == (engine, mode)
     assert_meets(result, case)
 
 
-@pytest.mark.parametrize("method", ["tsit5", "dop853"])
-@pytest.mark.parametrize("name", ANSWERED)
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        (name, method)
+        for name, case in ANSWERED.items()
+        for method in ENGINES["fused"].methods
+        if "method" not in case["job"].get("solver", {})
+        and (name not in STIFF or method.startswith("rodas"))
+    ],
+)
 def test_each_method_of_fused_which_is_quick_to_compile(name, method):
     case = ANSWERED[name]
-    for form in [case, as_vjp(case)] if is_jacobian(case) else [case]:
-        job = with_settings(form["job"], {"engine": "fused", "method": method})
+    for mode in ("forward", "adjoint"):
+        form = as_vjp(case) if mode == "adjoint" and is_jacobian(case) else case
+        job = with_settings(form["job"], {"engine": "fused", "method": method}, mode=mode)
         assert_meets(sensemble.run(job), form)
 
 

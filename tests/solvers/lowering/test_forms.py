@@ -118,46 +118,14 @@ def test_a_long_chain_of_definitions_in_any_order():
     assert_decays(sensemble.run(decay(model=model)), 0.5)
 
 
-def test_a_derivative_by_the_time_of_a_jump_is_refused():
-    job = decay(model=one_state("where(t < T, k, 0)", 0, T=0.5, k=1))
-    with pytest.raises(sensemble.JobError, match="jumps at a time that depends on 'T'"):
-        sensemble.run(job | {"analysis": {"kind": "jacobian"}})
-    result = sensemble.run(job | {"analysis": {"kind": "jacobian", "wrt": ["k"]}})
-    np.testing.assert_allclose(result["jacobian"].ravel(), [0.5, 0.5], rtol=1e-6)
-    assert "jumps in time" in result.warnings[0]
-
-
 @pytest.mark.parametrize(
-    "rate",
-    [
-        "where(y < 1, k, 0)",
-        "k*(1 - sign(y - 1))/2",
-        "k - k*floor(y)",
-        "k*(1 - (y - 1)/abs(y - 1))/2",
-    ],
+    ("rate", "good", "slope"),
+    [("cos(sqrt(k - n)*t)", 1 - np.pi**2, np.pi**-2), ("sqrt(k - n)*sqrt(k - n)", 0, 2)],
 )
-def test_no_derivative_leaves_a_jump_out(rate):
-    job = decay(model=one_state(rate, 0, k=1), ensemble={"values": {"k": [0.25, 0.8]}})
-    result = sensemble.run(job | {"analysis": {"kind": "jacobian"}})
-    assert result["status"].tolist() == [0, 4]
-    np.testing.assert_allclose(result["jacobian"][..., 0, 0], [[1, 2], [1, np.nan]])
-    assert "crosses a threshold" in result.warnings[1]
-
-
-@pytest.mark.parametrize(
-    ("rate", "good", "bad", "slope"),
-    [
-        ("where(t > k, (t - k)^(n - 1), 0)", 3, 1, -1),
-        ("atan2(sin(n*k*t), cos(n*k*t))", 1, 2, 2),
-        ("k + where(t > n and y > 1, 1, 0)", 5, 0, 2),
-        ("cos(sqrt(k - n)*t)", 1 - np.pi**2, 1, np.pi**-2),
-        ("sqrt(k - n)*sqrt(k - n)", 0, 1, 2),
-    ],
-)
-def test_only_the_member_whose_derivative_cannot_be_had_fails(rate, good, bad, slope):
+def test_only_the_member_whose_derivative_cannot_be_had_fails(rate, good, slope):
     job = {
         "model": one_state(rate, 0, k=1, n=1),
-        "ensemble": {"values": {"n": [good, bad]}},
+        "ensemble": {"values": {"n": [good, 1]}},
         "time": {"end": 2},
         "analysis": {"kind": "jacobian", "wrt": ["k"]},
         "solver": TIGHT,
@@ -171,19 +139,3 @@ def test_a_derivative_at_an_equality_earns_a_warning():
     job = decay(model=one_state("where(k == 0, t, expm1(k*t)/k)", k=0))
     assert not sensemble.run(job).warnings
     assert "equality" in sensemble.run(job | {"analysis": {"kind": "jacobian"}}).warnings[0]
-
-
-def test_a_kink_is_left_to_the_lower_order():
-    a = np.linspace(0.1, 9, 500)
-    job = {"model": one_state("max(t - a, 0)", 0, a=1), "ensemble": {"values": {"a": a}}}
-    result = sensemble.run(job | {"time": {"end": 10}})
-    assert result.route.method == "tsit5"
-    np.testing.assert_allclose(result["y"].ravel(), (10 - a) ** 2 / 2, rtol=1e-3)
-
-
-@pytest.mark.parametrize("rate", ["where(t > T, t - T, 0)", "max(t - T, 0)", "(t > T)*(t - T)"])
-def test_a_kink_is_differentiated(rate):
-    job = decay(model=one_state(rate, 0, T=0.5), analysis={"kind": "jacobian"}, solver=TIGHT)
-    result = sensemble.run(job)
-    np.testing.assert_allclose(result["jacobian"].ravel(), [-0.5, -1.5], rtol=1e-6)
-    assert not result.warnings

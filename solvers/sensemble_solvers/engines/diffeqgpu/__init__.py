@@ -18,6 +18,7 @@ from . import installation, kernel, runtime
 _HIGH_ORDER_UP_TO = {"float64": 1e-6, "float32": 0}
 _MOST_STATES = 64
 """A thread holds its member in registers, and Julia's time to compile grows steeply with it."""
+_MOST_DISCRETE_VARIABLES = 256
 
 
 class DiffEqGpuEngine(Engine):
@@ -34,6 +35,9 @@ class DiffEqGpuEngine(Engine):
             return refusal
         if (states := len(task.problem.rates)) > _MOST_STATES:
             reason = f"diffeqgpu takes at most {_MOST_STATES} states, not {states}. Use auto."
+            return JobError("solver.engine", reason)
+        if (jumps := task.problem.jumps) and len(jumps.initial) > _MOST_DISCRETE_VARIABLES:
+            reason = "diffeqgpu cannot hold so many doses, events and switches. Use auto."
             return JobError("solver.engine", reason)
         try:
             installation.find()
@@ -70,6 +74,9 @@ class DiffEqGpuEngine(Engine):
     def build(self) -> str:
         versions = installation.find().versions
         return f"DiffEqGPU {versions['DiffEqGPU']} on Julia {versions['Julia']}"
+
+    def stiff_method(self, task: Task) -> str:
+        return "rodas5p" if task.dtype == "float64" else "rodas4"
 
     def route(self, task: Task) -> Route:
         method, reasons = method_by_tolerance(task, "vern7", _HIGH_ORDER_UP_TO[task.dtype])

@@ -48,17 +48,26 @@ class JuliaKernel:
         self._model = Handle(call("define", source))
 
     def __call__(
-        self, batch: Batch, report: Callable[[int], None], transfers: devices.Transfers
+        self,
+        batch: Batch,
+        report: Callable[[int], None],
+        transfers: devices.Transfers,
+        into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        size, device = batch.size, self._route.device
-        results = self._allocate(batch)
+        size, device = batch.count, self._route.device
+        if into and devices.is_host(device):
+            results = {name: JuliaArray.borrow(array) for name, array in into.items()}
+        else:
+            results = into or self._allocate(batch)
         job = self._prepare(batch, results, transfers)
         step = _HOST_LAUNCH if device.startswith("cpu") else _DEVICE_LAUNCH
         for first in range(0, size, step):
             done = min(first + step, size)
             call("launch", job.number, first + 1, done, *(index + 1 for index in self._problem.wrt))
             report(done)
-        return {n: np.from_dlpack(a) if devices.is_host(device) else a for n, a in results.items()}
+        return into or {
+            n: np.from_dlpack(a) if devices.is_host(device) else a for n, a in results.items()
+        }
 
     def _allocate(self, batch: Batch) -> dict[str, JuliaArray]:
         size, device = batch.size, self._route.device
@@ -78,6 +87,8 @@ class JuliaKernel:
         on_host = {
             name: getattr(clock, name) for name in ("ends", "longest_steps", "saves", "slots")
         }
+        on_host["entries"] = batch.table
+        on_host["rows"] = np.array([0] if batch.rows is None else batch.rows, np.int32)
         if batch.data:
             on_host["data"] = np.stack(np.broadcast_arrays(*batch.data), axis=-1)
         if batch.resident is None:
@@ -98,7 +109,10 @@ class JuliaKernel:
             "atol": tuple(batch.atol.tolist()),
             "direction": clock.direction,
             "start": clock.start,
+            "rounding": clock.rounding,
             "rtol": batch.rtol,
+            "patience": float(batch.patience),
+            "has_rows": batch.rows is not None,
             "max_steps": batch.max_steps,
             "skipped_rows": batch.resident.first_row if batch.resident else 0,
             "data_count": len(batch.data),

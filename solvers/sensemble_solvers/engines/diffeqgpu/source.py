@@ -1,6 +1,6 @@
 """A problem as Julia source: functions of generated names only, which allocate nothing.
 
-Each is `(t, u, p, d) -> (values, along)`, for the time, the states, the inputs and the data.
+Each is `(t, u, p, d) -> (values, along)`, for the time, the states, the inputs and the rest.
 `along(du, dp)` gives the derivative of the values in a direction.
 """
 
@@ -12,9 +12,9 @@ import numpy as np
 from ...problem import Problem
 from ...symbolic.derivatives import tangents
 from ...symbolic.functions import is_small_power
-from ...symbolic.graph import ONE, TIME, ZERO, Expr, symbol, symbols, walk
+from ...symbolic.graph import TIME, ZERO, Expr, symbol, symbols, walk
 
-_ARGUMENTS = {"state": "u", "input": "p", "data": "d", "state_seed": "du", "input_seed": "dp"}
+_ARGUMENTS = {"state": "u", "input": "p", "state_seed": "du", "input_seed": "dp"}
 _SEEDS = frozenset({"state_seed", "input_seed"})
 _MAY_THROW = ("sqrt", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos")
 _TESTS = {
@@ -35,6 +35,9 @@ _FORMS = {
     "divide": "{} / {}",
     "negative": "-{}",
     "hold": "{}",
+    "nudge": "{}",
+    "entry": "entry(d.table, {})",
+    "rank": "rank(d.table, {}, {}, {})",
     "where": "ifelse(!iszero({}), {}, {})",
     "minimum": "min({}, {})",
     "maximum": "max({}, {})",
@@ -58,15 +61,22 @@ def model_source(problem: Problem, dtype: str, with_jacobian: bool) -> str:
             functions["final"] = [objective.final]
     states = symbols("state", len(problem.rates))
     if with_jacobian:
-        functions["by_state"] = [
-            x for state in states for x in tangents(problem.rates, {state: ONE})
-        ]
-        functions["by_time"] = tangents(problem.rates, {TIME: ONE})
+        size, entry = len(states), problem.linearisation.get
+        by_column = [entry((row, at), ZERO) for at in range(size + 1) for row in range(size)]
+        functions["by_state"], functions["by_time"] = by_column[:-size], by_column[-size:]
+    plain: dict[str, Sequence[Expr]] = {}
+    if jumps := problem.jumps:
+        functions["jump"] = jumps.states
+        plain = {"first_discrete": jumps.initial, "next_discrete": jumps.discrete}
+        plain |= {"watch": [jumps.crossed, jumps.ahead]} if problem.has_roots else {}
     moving = [*states, *(symbol("input", index) for index in problem.wrt)] if problem.wrt else []
     entries = [
         f"{name} = {function_source(roots, moving, dtype)}," for name, roots in functions.items()
     ]
-    return "\n".join(["(", *entries, ")"])
+    entries += [f"{name} = {function_source(roots, [], dtype)}," for name, roots in plain.items()]
+    moves = "".join(f"{rate is not ZERO}, " for rate in problem.rates)
+    facts = f"moves = ({moves}), needs_slip = {problem.needs_slip},".lower()
+    return "\n".join(["(", *entries, facts, ")"])
 
 
 def function_source(roots: Sequence[Expr], moving: Sequence[Expr], dtype: str) -> str:
@@ -94,7 +104,8 @@ def function_source(roots: Sequence[Expr], moving: Sequence[Expr], dtype: str) -
 
 def _expression(node: Expr, args: list[str]) -> str:
     if not args:
-        return "t" if node is TIME else f"@inbounds {_ARGUMENTS[node.op]}[{node.index + 1}]"
+        vector = _ARGUMENTS.get(node.op, f"d.{node.op}")
+        return "t" if node is TIME else f"@inbounds {vector}[{node.index + 1}]"
     exponent = node.args[-1].number
     if node.op == "pow" and exponent and is_small_power(exponent) and exponent.is_integer():
         return f"whole_power({args[0]}, Val({int(exponent)}))"

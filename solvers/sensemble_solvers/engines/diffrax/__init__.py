@@ -12,7 +12,7 @@ from ... import devices
 from ...lowering import Task
 from ...machine import cache_directory
 from ...result import Route
-from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
+from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance, mode_by_size
 from ..memo import Waiting
 
 _HIGH_ORDER_UP_TO = 1e-7
@@ -28,7 +28,7 @@ def _versions() -> str:
 
 class DiffraxEngine(Engine):
     name = "diffrax"
-    methods = ("tsit5", "dopri8")
+    methods = ("tsit5", "dopri8", "kvaerno5")
     modes = ("forward", "adjoint")
 
     def describe(self) -> EngineInfo:
@@ -55,20 +55,18 @@ class DiffraxEngine(Engine):
     def build(self) -> str:
         return _versions()
 
+    def stiff_method(self, task: Task) -> str:
+        return "kvaerno5"
+
     def route(self, task: Task) -> Route:
         method, reasons = method_by_tolerance(task, "dopri8", _HIGH_ORDER_UP_TO)
         if reasons and method == "dopri8" and task.schedule.count > _MOST_SAVES_FOR_HIGH_ORDER:
             method, reasons = "tsit5", ["tsit5: its dense output serves many save times"]
-        mode: str | None = task.job.analysis.mode if task.problem.wrt else None
-        if mode == "auto":
-            count = len(task.problem.wrt)
-            many = task.problem.objective and count > _MOST_FORWARD_DERIVATIVES
-            mode = "adjoint" if many else "forward"
-            reasons.append(f"{mode}: the cheaper mode for this analysis with {count} in wrt")
+        mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         device = devices.jax_device_name(devices.jax_device(task.job.solver.device))
-        return Route(self.name, method, mode, device, task.dtype, reasons)
+        return Route(self.name, method, mode, device, task.dtype, reasons + why)
 
     def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         from .kernel import kernel_for
 
-        return kernel_for(task.problem, route, task.schedule.count, task.members.size, waiting)
+        return kernel_for(task, route, waiting)

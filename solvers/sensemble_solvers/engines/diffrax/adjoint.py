@@ -8,11 +8,11 @@ of up to `CHECKPOINTS` segments is repeated once. Rejected steps are never taped
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
 
-from .stepping import Position, Stepper, choose, put, while_any
+from .loops import choose, put, where_wanted, while_any
+from .stepping import Position, Stepper
 
 SEGMENT_STEPS = 128
 CHECKPOINTS = 32
@@ -25,6 +25,20 @@ class Pull(NamedTuple):
     y: Any
     inputs: Any
     saves_left: Any
+
+
+class _Move(NamedTuple):
+    """A step or, if it takes no time, a jump; and what it started from."""
+
+    t: Any
+    t_new: Any
+    t_stop: Any
+    """Before `t_new` if the step was cut back to a root."""
+    state: Any
+    slope: Any
+    saves_before: Any
+    discrete: Any
+    slip: Any
 
 
 class _Sweep(NamedTuple):
@@ -44,8 +58,6 @@ def solve_and_pull_back(
     stepper: Stepper,
     start: Position,
     saved: Any,
-    rates: Callable[[Any, Any, Any], Any],
-    inputs: Any,
     cotangents: Callable[[Position, Any], tuple[Any, Any, Any]],
 ) -> tuple[Position, Any, Pull]:
     """The final position, the saved states, and the cotangents of the first state and the inputs.
@@ -54,7 +66,7 @@ def solve_and_pull_back(
     """
 
     def turn(sweep: _Sweep, active: Any) -> _Sweep:
-        segment = sweep.at.passed // SEGMENT_STEPS
+        segment = sweep.at.moves // SEGMENT_STEPS
         checkpoints, segments = _remember(sweep, segment, active)
         after, saved, tape = _run_segment(stepper, sweep.at, sweep.saved, active)
 
@@ -64,8 +76,8 @@ def solve_and_pull_back(
         pull = choose(ends_here, Pull(by_last, by_inputs, after.saves_done), sweep.pull)
 
         reverses = ends_here | (active & (segment == sweep.target))
-        count = jnp.where(reverses, after.passed - sweep.at.passed, 0)
-        pull = _reverse(stepper, rates, inputs, tape, count, by_saved, pull)
+        count = jnp.where(reverses, after.moves - sweep.at.moves, 0)
+        pull = _reverse(stepper, tape, count, by_saved, pull)
         target = jnp.where(reverses, segment - 1, sweep.target)
         nearest = jnp.argmax(jnp.where(segments <= target, segments, -1))
         at = choose(reverses, jax.tree.map(lambda kept: kept[nearest], checkpoints), after)
@@ -78,7 +90,9 @@ def solve_and_pull_back(
         saved=saved,
         checkpoints=_buffers(start, CHECKPOINTS),
         segments=jnp.full(CHECKPOINTS, -1, jnp.int32),
-        pull=Pull(jnp.zeros_like(start.y[0]), jnp.zeros_like(inputs), jnp.int32(0)),
+        pull=Pull(
+            jnp.zeros_like(start.y[0]), jnp.zeros_like(stepper.field.known["input"]), jnp.int32(0)
+        ),
     )
     last = while_any(lambda sweep: sweep.target >= 0, turn, first)
     return last.final, last.saved, last.pull
@@ -98,59 +112,73 @@ def _remember(sweep: _Sweep, segment: Any, active: Any) -> Any:
 
 
 def _run_segment(stepper: Stepper, start: Position, saved: Any, active: Any) -> Any:
+    last_move = (start.moves // SEGMENT_STEPS + 1) * SEGMENT_STEPS
+
     def wanted(carry: Any) -> Any:
-        at = carry[0]
-        return active & stepper.is_under_way(at) & (at.passed - start.passed < SEGMENT_STEPS)
+        return active & stepper.is_under_way(carry[0]) & (carry[0].moves < last_move)
 
-    def attempt(carry: Any, going: Any) -> Any:
+    def note(tape: Any, at: Position, t_new: Any, after: Position) -> Any:
+        return put(after.moves > at.moves, tape, at.moves - start.moves, _move(at, t_new, after.t))
+
+    def advance(carry: Any, going: Any) -> Any:
         at, saved, tape = carry
-        after, saved = stepper.attempt(at, saved, going)
-        return after, saved, put(going, tape, at.passed - start.passed, (at.t, after.t, at.y[0]))
+        if stepper.jumper:
+            jumped = stepper.jump(at, going)
+            at, tape = jumped, note(tape, at, at.t, jumped)
+        after, saved, t_new = stepper.attempt(at, saved, going)
+        return after, saved, note(tape, at, t_new, after)
 
-    tape = _buffers((start.t, start.t, start.y[0]), SEGMENT_STEPS)
-    return while_any(wanted, attempt, (start, saved, tape))
+    # A jump and a step can both come at the last turn.
+    tape = _buffers(_move(start, start.t, start.t), SEGMENT_STEPS + 1)
+    return while_any(wanted, advance, (start, saved, tape))
 
 
-def _reverse(
-    stepper: Stepper,
-    rates: Callable[[Any, Any, Any], Any],
-    inputs: Any,
-    tape: Any,
-    count: Any,
-    by_saved: Any,
-    pull: Pull,
-) -> Pull:
-    solver, term = stepper.method.solver(scan_kind="checkpointed"), diffrax.ODETerm(rates)
+def _move(at: Position, t_new: Any, t_stop: Any) -> _Move:
+    slip = at.jumps and at.jumps.slip
+    return _Move(at.t, t_new, t_stop, at.y[0], at.slope[0], at.saves_done, at.discrete, slip)
 
-    def reverse_step(carry: tuple[Any, Pull], going: Any) -> tuple[Any, Pull]:
+
+def _reverse(stepper: Stepper, tape: _Move, count: Any, by_saved: Any, pull: Pull) -> Pull:
+    def reverse_move(carry: tuple[Any, Pull], going: Any) -> tuple[Any, Pull]:
         left, pull = carry
-        t, t_new, y = jax.tree.map(lambda taped: taped[left - 1], tape)
+        move: _Move = jax.tree.map(lambda taped: taped[left - 1], tape)
+        is_step = going & (move.t_new > move.t)
+        pull = choose(is_step, _reverse_step(stepper, move, by_saved, pull, is_step), pull)
+        if jumper := stepper.jumper:
 
-        def step(y: Any, inputs: Any) -> tuple[Any, Any]:
-            state = solver.init(term, t, t_new, y, inputs)
-            y_new, _, dense, _, _ = solver.step(term, t, t_new, y, inputs, state, False)
-            return y_new, dense if stepper.method.has_dense_output else y
+            def reverse_jump() -> Pull:
+                by_y, more = jumper.pull(move.t, move.state, move.discrete, move.slip, pull.y)
+                return pull._replace(y=by_y, inputs=pull.inputs + more)
 
-        def interpolate(dense: Any, index: Any) -> Any:
-            if not stepper.method.has_dense_output:
-                return dense
-            between = solver.interpolation_cls(t0=t, t1=t_new, **dense)
-            return between.evaluate(stepper.save_time(index))
+            pull = where_wanted(going & ~is_step, reverse_jump, pull)
+        return left - going, pull
 
-        def add_save(carry: tuple[Any, Any], due: Any) -> tuple[Any, Any]:
-            saves_left, total = carry
-            _, pull_back = jax.vjp(lambda d: interpolate(d, saves_left - 1), dense)
-            more = jax.tree.map(jnp.add, total, *pull_back(by_saved[saves_left - 1]))
-            return saves_left - due, choose(due, more, total)
-
-        (_, dense), pull_back = jax.vjp(step, y, inputs)
-        saves_left, by_dense = while_any(
-            lambda carry: going & (stepper.save_time(carry[0] - 1) >= t),
-            add_save,
-            (pull.saves_left, jax.tree.map(jnp.zeros_like, dense)),
-        )
-        by_y, by_inputs = pull_back((pull.y, by_dense))
-        return left - going, choose(going, Pull(by_y, pull.inputs + by_inputs, saves_left), pull)
-
-    result: Pull = while_any(lambda carry: carry[0] > 0, reverse_step, (count, pull))[1]
+    result: Pull = while_any(lambda carry: carry[0] > 0, reverse_move, (count, pull))[1]
     return result
+
+
+def _reverse_step(stepper: Stepper, move: _Move, by_saved: Any, pull: Pull, going: Any) -> Pull:
+    field = stepper.field.with_discrete(move.discrete)
+    dense, pull_back = stepper.method.linearise(
+        field, move.t, move.t_new, move.state, move.slope, stepper.norm, going
+    )
+
+    def by_dense(time: Any, cotangent: Any) -> Any:
+        _, pull_back = jax.vjp(lambda d: stepper.state_at(d, move.t, move.t_new, time), dense)
+        return pull_back(cotangent)[0]
+
+    def add_save(carry: tuple[Any, Any], due: Any) -> tuple[Any, Any]:
+        left, total = carry
+        more = by_dense(stepper.save_time(left - 1), by_saved[left - 1])
+        return left - due, choose(due, jax.tree.map(jnp.add, total, more), total)
+
+    by_end, total = pull.y, jax.tree.map(jnp.zeros_like, dense)
+    if field.problem.has_roots:
+        is_cut = move.t_stop < move.t_new
+        total = choose(is_cut, by_dense(move.t_stop, by_end), total)
+        by_end = jnp.where(is_cut, 0, by_end)
+    saves_left, total = while_any(
+        lambda carry: going & (carry[0] > move.saves_before), add_save, (pull.saves_left, total)
+    )
+    by_y, by_inputs = pull_back((by_end, total))
+    return Pull(by_y, pull.inputs + by_inputs, saves_left)

@@ -10,27 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import devices
+from ...lowering import Task
 from ...problem import Batch, Problem
 from ...result import Route
 from ..memo import Memo, Waiting
 from .adjoint import CHECKPOINTS, SEGMENT_STEPS
+from .loops import MEMBERS
 from .member import PROBES, Member, Shared, solve_member
-from .stepping import MEMBERS
+from .stepping import METHODS
 
 _HOST_BUCKETS = (8, 256)
 """A chunk steps until its slowest member ends, and larger ones fall out of a CPU's cache."""
 _ACCELERATOR_BUCKETS = (256, 4096, 65536)
 _HOST_BUDGET_BYTES = 200_000_000
 _ACCELERATOR_BUDGET_BYTES = 2_000_000_000
+_SHORTEST_TABLE = 4096
+"""Tables are padded to a power of 2, so that few lengths compile."""
 _kernels: Memo["DiffraxKernel"] = Memo(capacity=32)
 
 
-def kernel_for(
-    problem: Problem, route: Route, saves: int, members: int, waiting: Waiting
-) -> "DiffraxKernel":
-    chunk = _chunk_size(problem, route, saves, members)
-    key = (problem.fingerprint, route.method, route.mode, route.device, route.dtype, saves, chunk)
-    return _kernels.get(key, lambda: DiffraxKernel(problem, route, saves, chunk), waiting)
+def kernel_for(task: Task, route: Route, waiting: Waiting) -> "DiffraxKernel":
+    problem, saves, entries = task.problem, task.schedule.count, len(task.settings.table)
+    room = 1 if entries == 1 else max(_SHORTEST_TABLE, 1 << (entries - 1).bit_length())
+    sizes = (saves, room, _chunk_size(problem, route, saves, task.members.size))
+    key = (problem.fingerprint, route.method, route.mode, route.device, route.dtype, *sizes)
+    return _kernels.get(key, lambda: DiffraxKernel(problem, route, *sizes), waiting)
 
 
 def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int:
@@ -43,9 +47,9 @@ def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int
     states = len(problem.rates) * (
         64 + 4 * saves + (2 * CHECKPOINTS + SEGMENT_STEPS if adjoint else 0)
     )
-    member_bytes = (
-        blocks * (states + 3 * saves * len(problem.outputs)) * np.dtype(route.dtype).itemsize
-    )
+    matrices = 0 if METHODS[route.method].boundary else 4 * len(problem.rates) ** 2
+    numbers = blocks * (states + 3 * saves * len(problem.outputs)) + matrices
+    member_bytes = numbers * np.dtype(route.dtype).itemsize
     chunk = next((size for size in buckets if size >= members), buckets[-1])
     while chunk > 1 and chunk * member_bytes > budget:
         chunk //= 2
@@ -53,7 +57,8 @@ def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int
 
 
 class DiffraxKernel:
-    def __init__(self, problem: Problem, route: Route, saves: int, chunk: int) -> None:
+    def __init__(self, problem: Problem, route: Route, saves: int, table: int, chunk: int) -> None:
+        self._table_length = table
         self._device, self._dtype, self._chunk = route.device, route.dtype, chunk
         columns = problem.objective.data_count if problem.objective else 0
         placement = jax.sharding.SingleDeviceSharding(devices.jax_device(route.device))
@@ -70,7 +75,8 @@ class DiffraxKernel:
                 slots=like(chunk, saves, dtype="int32"),
                 data=like(chunk, saves, columns),
             )
-            shared = Shared(like(), like(), like(), like(len(problem.rates)), like(dtype="int32"))
+            vectors = like(len(problem.rates)), like(table)
+            shared = Shared(like(), like(), like(), like(), like(), *vectors, like(dtype="int32"))
             solve = partial(solve_member, problem, route.method, route.mode == "adjoint")
             solve_all = jax.jit(jax.vmap(solve, (0, None), axis_name=MEMBERS))
             self._solve = solve_all.lower(members, shared).compile()
@@ -80,19 +86,23 @@ class DiffraxKernel:
         return jax.enable_x64(self._dtype == "float64")
 
     def __call__(
-        self, batch: Batch, report: Callable[[int], None], transfers: devices.Transfers
+        self,
+        batch: Batch,
+        report: Callable[[int], None],
+        transfers: devices.Transfers,
+        into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         def send(arrays: Any) -> Any:
             return jax.tree.map(lambda a: devices.to_device(a, self._device, transfers), arrays)
 
-        clock, size = batch.clock, batch.size
-        numbers = (np.asarray(x, self._dtype) for x in (clock.direction, clock.start, batch.rtol))
+        size = batch.count
         collector = _HostArrays(size) if devices.is_host(self._device) else _DeviceArrays()
         with self._settings():
-            shared = send(Shared(*numbers, batch.atol, np.asarray(batch.max_steps, np.int32)))  # type: ignore[call-arg]
+            shared = send(self._shared(batch))
             for first in range(0, size, self._chunk):
                 # Padding repeats the last member, so it never takes more steps than the rest.
                 rows = np.minimum(np.arange(first, first + self._chunk), size - 1)
+                rows = rows if batch.rows is None else batch.rows[rows]
                 members = send(_members(batch, rows))
                 if resident := batch.resident:
                     where = send((resident.first_row + rows, np.array(list(batch.columns))))
@@ -103,7 +113,17 @@ class DiffraxKernel:
                 done = min(first + self._chunk, size)
                 collector.add(first, done, jax.block_until_ready(found))
                 report(done)
-            return collector.arrays()
+            if into is None or batch.rows is None:
+                return collector.arrays()
+            rows = batch.rows if devices.is_host(self._device) else send(batch.rows)
+            return collector.merged(into, rows)
+
+    def _shared(self, batch: Batch) -> Shared:
+        clock = batch.clock
+        numbers = (clock.direction, clock.start, clock.rounding, batch.rtol, batch.patience)
+        table = np.pad(batch.table, (0, self._table_length - len(batch.table)))
+        scalars = [np.asarray(number, self._dtype) for number in numbers]
+        return Shared._make([*scalars, batch.atol, table, np.asarray(batch.max_steps, np.int32)])
 
 
 def _members(batch: Batch, rows: NDArray[Any]) -> Member:
@@ -150,6 +170,11 @@ class _HostArrays:
     def arrays(self) -> dict[str, Any]:
         return self._arrays
 
+    def merged(self, into: dict[str, Any], rows: Any) -> dict[str, Any]:
+        for name, array in self._arrays.items():
+            into[name][rows] = array
+        return into
+
 
 class _DeviceArrays:
     def __init__(self) -> None:
@@ -161,3 +186,6 @@ class _DeviceArrays:
 
     def arrays(self) -> dict[str, Any]:
         return {name: jnp.concatenate(parts) for name, parts in self._parts.items()}
+
+    def merged(self, into: dict[str, Any], rows: Any) -> dict[str, Any]:
+        return {name: into[name].at[rows].set(array) for name, array in self.arrays().items()}

@@ -9,8 +9,13 @@ import numpy as np
 from ...problem import Objective, Problem
 from ...status import Status
 from ...symbolic.graph import ZERO
+from ..jump_control import JumpControl
 from .adjoint import solve_and_pull_back
-from .expressions import Function, compute
+from .evaluation import compute
+from .expressions import Function
+from .field import Field
+from .jumping import Jumper
+from .loops import JaxArithmetic
 from .stepping import METHODS, Position, Stepper
 
 PROBES = 3
@@ -30,8 +35,11 @@ class Member(NamedTuple):
 class Shared(NamedTuple):
     direction: Any
     start: Any
+    rounding: Any
     rtol: Any
+    patience: Any
     atol: Any
+    table: Any
     max_steps: Any
 
 
@@ -51,11 +59,11 @@ class _Solve:
             shared,
         )
         self.objective = problem.objective or Objective()
-        self.initial, self.rates, self.outputs, self.term, self.final_term = (
-            Function(roots, len(problem.rates), problem.wrt)
+        self.known = {"input": member.inputs, "table": shared.table}
+        self.initial, self.outputs, self.term, self.final_term = (
+            Function(roots, problem)
             for roots in (
                 problem.initial,
-                problem.rates,
                 problem.outputs,
                 [self.objective.term],
                 [self.objective.final],
@@ -77,33 +85,31 @@ class _Solve:
             return self._report(final, saved, seeds, {})
 
         def value(function: Function, time: Any, y: Any, data: Any) -> Any:
-            return function.forward(time, y, inputs, seeds, data)[:, 0]
+            return function.forward(time, y, self.known | {"data": data}, seeds)[:, 0]
 
         totals = self._total(value, final, saved, final.y)
         return self._report(final, saved, seeds[:0], {"loss": totals[0], "gradient": totals[1:]})
 
     def in_reverse(self) -> dict[str, Any]:
-        inputs, direction = self.member.inputs, self.shared.direction
+        inputs = self.member.inputs
         seeds, offsets = self._probes()
         stepper, start = self._begin(seeds, jnp.ones(PROBES, inputs.dtype), offsets)
 
         def loss(saved: Any, last: Any, inputs: Any, final: Position) -> Any:
             def value(function: Function, time: Any, y: Any, data: Any) -> Any:
-                return function.reversible(time, y[0], inputs, data)
+                return function.reversible(time, y[0], inputs, self.known | {"data": data})
 
             return self._total(value, final, saved[:, None], last[None])[0]
-
-        def rates(clock: Any, y: Any, inputs: Any) -> Any:
-            return direction * self.rates.reversible(self._time(clock), y, inputs)
 
         def cotangents(final: Position, saved: Any) -> Any:
             return jax.grad(loss, (0, 1, 2))(saved[:, 0], final.y[0], inputs, final)
 
         saved = jnp.zeros((len(self.member.saves), *start.y[:1].shape), inputs.dtype)
-        final, saved, pull = solve_and_pull_back(stepper, start, saved, rates, inputs, cotangents)
-        _, pull_back = jax.vjp(lambda p: self.initial.reversible(start.t, start.y[0], p), inputs)
+        final, saved, pull = solve_and_pull_back(stepper, start, saved, cotangents)
         total = loss(saved[:, 0], final.y[0], inputs, final)
-        gradient = (pull.inputs + pull_back(pull.y)[0])[self.wrt]
+        gradient = (pull.inputs + self.initial.pull(start.t, start.y[0], self.known, pull.y)[1])[
+            self.wrt
+        ]
         found = {"loss": total, "gradient": jnp.where(jnp.isnan(total), jnp.nan, gradient)}
         return self._report(final._replace(y=final.y[:1]), saved, seeds[:0], found)
 
@@ -121,50 +127,55 @@ class _Solve:
         seeds = weights * jnp.stack([sizes, self.magnitudes, jnp.zeros_like(sizes)])
         nothing = jnp.zeros((1 + count, len(self.problem.rates)), inputs.dtype)
         each = jnp.eye(count, dtype=inputs.dtype)
-        nudges = self.initial.forward(self.shared.start, nothing, inputs, each)[1:]
+        nudges = self.initial.forward(self.shared.start, nothing, self.known, each)[1:]
         largest = abs(nudges).max(axis=1, keepdims=True)
         mixed = (weights[:, None] * nudges / jnp.where(largest == 0, 1, largest)).sum(axis=0)
         return seeds, jnp.zeros((PROBES, len(mixed)), inputs.dtype).at[-1].set(mixed)
 
-    def _time(self, clock: Any) -> Any:
-        """Rounding must not carry a stage past the end."""
-        return self.shared.direction * jnp.minimum(clock, self.member.end)
-
     def _begin(self, seeds: Any, sizes: Any, offsets: Any = 0) -> tuple[Stepper, Position]:
-        member, shared, inputs = self.member, self.shared, self.member.inputs
-
-        def field(clock: Any, y: Any) -> Any:
-            return shared.direction * self.rates.forward(self._time(clock), y, inputs, seeds)
-
+        member, shared, inputs, problem = self.member, self.shared, self.member.inputs, self.problem
+        rates = Function(problem.rates, problem, tame=True)
+        field, jumper = Field(problem, rates, self.known, seeds, shared.direction, member.end), None
+        if jumps := problem.jumps:
+            numbers = (shared.rounding, shared.start, member.end, len(jumps.initial))
+            control = JumpControl(JaxArithmetic(), float(np.finfo(inputs.dtype).eps), *numbers)
+            jumper = Jumper(jumps, field, control)
         atol = jnp.concatenate([shared.atol[None], shared.atol / sizes[:, None]])
         atol = jnp.maximum(atol, np.finfo(atol.dtype).tiny)
         stepper = Stepper(
             self.method,
-            jax.jit(field),
-            member.end,
+            field,
+            jumper,
             member.longest_step,
             member.saves,
             shared.rtol,
             atol,
             shared.max_steps,
+            shared.patience,
         )
-        y = self.initial.forward(shared.start, jnp.zeros_like(atol), inputs, seeds)
+        y = self.initial.forward(shared.start, jnp.zeros_like(atol), self.known, seeds)
         y = y.at[1:].add(offsets)
         valid = jnp.isfinite(inputs).all() & jnp.isfinite(y[0]).all()
         return stepper, stepper.begin(shared.start, y, valid)
 
     def _at_saves(self, final: Position, saved: Any, last: Any) -> tuple[Any, Any, Any]:
         """The model's time and the state at each save time, and whether the member got there."""
-        saves = self.member.saves
-        reached = (final.status != Status.INVALID_INPUT.value) & (saves <= final.t)
-        states = jnp.where((saves == final.t)[:, None, None], last, saved)
+        saves, latest = self.member.saves, final.t
+        if self.problem.jumps:
+            slack = self.shared.rounding * jnp.maximum(abs(latest), abs(self.shared.start))
+            unfinished = jnp.where(final.has_jump_due, -jnp.inf, latest)
+            latest = jnp.where(final.status <= Status.STOPPED.value, latest + slack, unfinished)
+        is_passed = np.arange(len(saves)) < final.saves_done
+        reached = is_passed | (final.status != Status.INVALID_INPUT.value) & (saves <= latest)
+        states = jnp.where(is_passed[:, None, None], saved, last)
         return self.shared.direction * saves, states, reached
 
     def _total(self, value: Any, final: Position, saved: Any, last: Any) -> Any:
         """The objective, from `value(function, time, y, data)`."""
 
         def share(time: Any, y: Any, reached: Any, data: Any) -> Any:
-            needed = compute([self.objective.needed], input=self.member.inputs, data=data)[0] != 0
+            needed = compute([self.objective.needed], self.known | {"data": data})[0] != 0
+            needed &= reached | (final.status != Status.STOPPED.value)
             term = jnp.where(reached, value(self.term, time, y, data), jnp.nan)
             return jnp.where(needed & ~jnp.isnan(time), term, 0)
 
@@ -172,22 +183,22 @@ class _Solve:
         total = jax.vmap(share)(*self._at_saves(final, saved, last), data).sum(axis=0)
         if self.objective.final is ZERO:
             return total
-        at_end = value(self.final_term, self._time(final.t), last, None)
-        return total + jnp.where(final.status == Status.OK.value, at_end, jnp.nan)
+        at_end = value(self.final_term, self.shared.direction * final.t, last, None)
+        return total + jnp.where(final.status <= Status.STOPPED.value, at_end, jnp.nan)
 
     def _report(
         self, final: Position, saved: Any, seeds: Any, found: dict[str, Any]
     ) -> dict[str, Any]:
-        inputs, (times, states, reached) = self.member.inputs, self._at_saves(final, saved, final.y)
-        outputs = jax.vmap(lambda t, y: self.outputs.forward(t, y, inputs, seeds))(times, states)
+        known, (times, states, reached) = self.known, self._at_saves(final, saved, final.y)
+        outputs = jax.vmap(lambda t, y: self.outputs.forward(t, y, known, seeds))(times, states)
         reached = reached[:, None, None]
         checked = [jnp.where(reached, outputs, 0), *found.values()]
         finite = jnp.stack([jnp.isfinite(array).all() for array in checked]).all()
-        flawed = (final.status == Status.OK.value) & ~finite
+        flawed = (final.status <= Status.STOPPED.value) & ~finite
 
         outputs = outputs.at[self.member.slots].set(jnp.where(reached, outputs, jnp.nan))
         t_final = self.shared.direction * final.t
-        y_final = self.outputs(t_final, final.y[0], inputs)
+        y_final = self.outputs(t_final, final.y[0], known)
         return found | {
             "status": jnp.where(flawed, Status.NOT_FINITE.value, final.status),
             "steps": final.tried,

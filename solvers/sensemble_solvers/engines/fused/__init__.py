@@ -7,18 +7,19 @@ from ...errors import JobError
 from ...lowering import Task
 from ...machine import usable_cores
 from ...result import Route
-from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
+from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance, mode_by_size
 from ..memo import Waiting
 from .methods import METHODS
 
 _HIGH_ORDER_UP_TO = {"float64": 1e-5, "float32": 0}
 """In float32 the large weights of dop853 cost the last digits that it would gain."""
+_MOST_FORWARD_DERIVATIVES = 6
 
 
 class FusedEngine(Engine):
     name = "fused"
     methods = tuple(METHODS)
-    modes = ("forward",)
+    modes = ("forward", "adjoint")
     reports_regularly = True
 
     def refusal(self, task: Task) -> JobError | None:
@@ -48,10 +49,13 @@ class FusedEngine(Engine):
 
     def route(self, task: Task) -> Route:
         method, reasons = method_by_tolerance(task, "dop853", _HIGH_ORDER_UP_TO[task.dtype])
-        mode = "forward" if task.problem.wrt else None
-        return Route(self.name, method, mode, devices.HOST, task.dtype, reasons)
+        mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
+        return Route(self.name, method, mode, devices.HOST, task.dtype, reasons + why)
+
+    def stiff_method(self, task: Task) -> str:
+        return "rodas5p" if task.rtol <= _HIGH_ORDER_UP_TO[task.dtype] else "rodas4"
 
     def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         from .kernel import kernel_for
 
-        return kernel_for(task.problem, route.method, route.dtype, waiting)
+        return kernel_for(task.problem, route, waiting)

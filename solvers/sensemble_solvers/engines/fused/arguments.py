@@ -21,6 +21,18 @@ class Arguments:
     def word(self, name: str) -> Lanes:
         return self.word_address(name).load(INDEX)
 
+    @property
+    def is_wanted(self) -> Lanes:
+        """False once the caller has asked the kernel to stop."""
+        return self._code.peek(self.word_address("stop")).equals(0)
+
+    def entry(self, index: Lanes) -> Lanes:
+        """From the problem's table. An index outside it, or NaN, reads one of its ends."""
+        code, address = self._code, self._array("table")[0]
+        last = (self.word("table_length") - 1).to(code.real.element).spread()
+        within = code.minimum(code.maximum(index, 0), last).to("i32").to("i64")
+        return (address + within * self._scalar.bytes).load(code.real)
+
     def setting(self, name: str) -> Lanes:
         return self._shared("settings", layout.SETTINGS.index(name))
 
@@ -31,10 +43,11 @@ class Arguments:
         address, _, entry_stride = self._array(name)
         return (address + entry_stride * entry).load(self._scalar).spread()
 
-    def seat(self, first: Lanes, stop: Lanes) -> None:
-        """Put the members from `first` in the lanes. Spare lanes repeat the last before `stop`."""
-        for lane in range(self._code.lanes):
-            self._members[lane] = self._code.minimum(first + lane, stop - 1)
+    def seat(self, lane: Index, turn: Lanes) -> None:
+        """Put the member whose `turn` it is in the lane."""
+        self._members[lane] = turn
+        with self._code.when(self.word("has_rows").differs(0), rarely=True):
+            self._members[lane] = Array(self._array("rows")[0], 0, INDEX)[turn]
 
     def read(
         self, name: str, entry: Lanes | None = None, nth: Index = 0, element: str = ""
@@ -43,8 +56,8 @@ class Arguments:
         scalar = Type(element) if element else self._scalar
         return self._code.assemble([at.load(scalar) for at in self._addresses(name, entry, nth)])
 
-    def write(self, name: str, value: Lanes) -> None:
-        for lane, address in enumerate(self._addresses(name)):
+    def write(self, name: str, value: Lanes, only: Lanes) -> None:
+        for lane, address in enumerate(self._or_scrap(self._addresses(name), only, 1)):
             address.store(value.lane(lane))
 
     def write_rows(
@@ -53,18 +66,24 @@ class Arguments:
         values: Array,
         length: int,
         entry: Lanes | None = None,
-        only: Lanes | None = None,
+        *,
+        only: Lanes,
     ) -> None:
         """Copy `length` values from each lane in `only` to that member's `entry`."""
         code, size = self._code, self._scalar.bytes
-        addresses = self._addresses(name, entry)
-        if only is not None:  # The other lanes write to scrap, which is cheaper than a branch.
-            scrap = code.array(length, self._scalar).address()
-            addresses = [code.where(only.lane(n), at, scrap) for n, at in enumerate(addresses)]
+        addresses = self._or_scrap(self._addresses(name, entry), only, length)
         for i in code.count(0, length):
             source, offset = values.address(i), i * size
             for lane, address in enumerate(addresses):
                 (address + offset).store((source + lane * size).load(self._scalar))
+
+    def _or_scrap(self, addresses: list[Lanes], only: Lanes, length: int) -> list[Lanes]:
+        """The other lanes write to scrap, which is cheaper than a branch."""
+        scrap, bits = self._code.array(length, self._scalar).address(), only.bits()
+        return [
+            self._code.where((bits & (1 << lane)).differs(0), address, scrap)
+            for lane, address in enumerate(addresses)
+        ]
 
     def _array(self, name: str, nth: Index = 0) -> tuple[Lanes, Lanes, Lanes]:
         at = self._code.arguments + 8 * (nth * layout.WORDS_PER_ARRAY + self._positions[name])

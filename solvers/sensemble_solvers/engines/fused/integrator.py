@@ -1,173 +1,233 @@
-"""The kernel: the whole adaptive integration, with one member in each lane."""
+"""The adaptive integration, with one member in each lane: how it begins, advances and ends."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
-from ...problem import Problem
 from ...status import Status
 from ..step_control import StepControl
-from .arguments import Arguments
-from .elementary import rough_power
-from .layout import ENTRY
-from .llvm.code import Code
-from .llvm.values import Index, Lanes
-from .methods.tableau import Tableau
+from .directions import Axes, Probes
+from .environment import Environment
+from .jumper import Jumper
+from .llvm.values import Lanes
+from .methods.tableau import RosenbrockTableau, Tableau
 from .norms import Norm
+from .position import LaneArithmetic, Position
 from .recorder import Recorder
-from .runge_kutta import Step
+from .rosenbrock import RosenbrockStep
+from .routines import refresh
+from .runge_kutta import ExplicitStep
+from .stiffness_watch import StiffnessWatch
 from .system import System
 
 
-def write_kernel(problem: Problem, tableau: Tableau, dtype: str, lanes: int) -> Code:
-    code = Code(dtype, lanes)
-    code.entry(ENTRY, _Integrator(code, problem, tableau).solve_members)
-    return code
+class Taken(NamedTuple):
+    """A step that some lanes have passed, told before they move."""
+
+    lanes: Lanes
+    t_new: Lanes
+    t_stop: Lanes
+    """Before `t_new` if the step was cut back to a root."""
+    saves_before: Lanes
 
 
-class _LaneArithmetic:
-    def __init__(self, code: Code) -> None:
-        self.where, self.minimum, self.maximum = code.where, code.minimum, code.maximum
-        self.power = rough_power
+class _Verdict(NamedTuple):
+    error: Lanes
+    finite: Lanes
+    t_stop: Lanes
+    lands: Lanes
+    """On a jump."""
 
 
-class _Integrator:
-    def __init__(self, code: Code, problem: Problem, tableau: Tableau) -> None:
-        self.code, self.tableau = code, tableau
-        self.system = system = System(code, problem)
-        self.arguments = Arguments(code, problem)
-        self.norm = Norm(system, self.arguments)
-        self.recorder = Recorder(system, self.arguments)
-        self.control = StepControl(_LaneArithmetic(code), tableau.order, code.epsilon, code.tiny)
-        self.y, self.slope, self.point = system.array(), system.array(), system.array()
-        self.t, self.end, self.step = (code.cell(code.real) for _ in range(3))
-        self.status, self.steps = code.cell(code.whole), code.cell(code.whole)
+class Integrator:
+    """It allocates all that it carries from step to step when it is made."""
 
-    def solve_members(self) -> None:
-        """Take shares of the members until none is left."""
-        code, arguments = self.code, self.arguments
-        size, share = arguments.word("size"), arguments.word("share")
-        self.system.direction.value = arguments.setting("direction")
-        with code.loop() as go_on_if:
-            first = code.fetch_and_add(arguments.word_address("claimed"), share)
-            go_on_if((first < size) & self._wanted())
-            stop = code.minimum(first + share, size)
-            for member in code.count(first, stop, code.lanes):
-                arguments.seat(member, stop)
-                code.subroutine("begin", self._begin)
-                code.subroutine("integrate", self._integrate)
-                code.subroutine("finish", self._finish)
-            code.fetch_and_add(arguments.word_address("done"), stop - first)
+    def __init__(
+        self, env: Environment, tableau: Tableau | RosenbrockTableau, carried: Axes | Probes | None
+    ) -> None:
+        code = self._code = env.code
+        self._env, self._tableau, self._carried = env, tableau, carried
+        self.system = system = System(env, carried.directions if carried else None)
+        self.at = at = Position(system)
+        self.recorder = Recorder(system if isinstance(carried, Axes) else System(env))
+        self._norm = Norm(system)
+        self._control = StepControl(LaneArithmetic(code), tableau.order, code.epsilon, code.tiny)
+        self._jumper = Jumper(system, at, jumps) if (jumps := env.problem.jumps) else None
+        self._watch = None
+        if isinstance(tableau, Tableau):
+            self._watch = StiffnessWatch(system, at, self._norm, tableau.boundary)
 
-    def _wanted(self) -> Lanes:
-        return self.code.peek(self.arguments.word_address("stop")).equals(0)
+    def begin(self, lanes: Lanes, seated: Lanes) -> None:
+        """Start anew in `lanes`, of which those that are not `seated` get nothing to do."""
+        self._code.subroutine("begin", self._begin, lanes, seated)
 
-    def _begin(self) -> None:
-        code, system, arguments = self.code, self.system, self.arguments
-        for index in code.count(0, system.problem.input_count):
-            system.inputs[index] = arguments.read("inputs", nth=index)
-        self.t.value = t = arguments.setting("start")
-        self.end.value = arguments.read("ends")
-        self.steps.value = code.constant(code.whole, 0)
-        system.start(self.y)
-        system.rates(t, self.y, into=self.slope)
-        self.norm.start()
-        self.recorder.start()
+    def finish(self, lanes: Lanes) -> None:
+        """Write the results of `lanes`, and settle their status."""
+        self._code.subroutine("finish", self._finish, lanes)
 
-        valid = self._all_finite(system.inputs.__getitem__, system.problem.input_count)
-        valid &= self._all_finite(self.y.__getitem__, system.states)
-        smooth = self._all_finite(lambda i: self.y[i] + self.slope[i], system.size)
-        status = code.where(
-            smooth | (self.end.value <= t), Status.OK.value, Status.NOT_FINITE.value
+    def advance(
+        self,
+        active: Lanes,
+        on_step: Callable[[Taken], None] = lambda _: None,
+        on_jump: Callable[[Lanes], None] = lambda _: None,
+    ) -> None:
+        """One jump in the lanes that have one due, or if there is none, one step in all."""
+        if not self._jumper:
+            return self._step(active, on_step)
+        due = active & self.at.has_jump_due
+        with self._code.when(any_due := due.any()):
+            on_jump(due)
+            self._code.subroutine("make_jump", self._jumper.jump, due)
+        with self._code.when(~any_due):
+            self._step(active, on_step)
+        return None
+
+    def _begin(self, lanes: Lanes, seated: Lanes) -> None:
+        code, env, system, at = self._code, self._env, self.system, self.at
+        arguments, problem = env.arguments, env.problem
+        env.direction.value = arguments.setting("direction")
+        for index in code.count(0, problem.input_count):
+            env.inputs[index] = arguments.read("inputs", nth=index)
+        at.end.value, at.longest_step.value = (
+            arguments.read("ends"),
+            arguments.read("longest_steps"),
         )
-        self.status.value = code.where(valid, status, Status.INVALID_INPUT.value)
-        self.step.value = self._first_step(t, self.end.value - t)
-        # Saves at the start need no dense output.
-        with code.loop() as go_on_if:
-            due = valid & (self.recorder.next_time <= t)
-            go_on_if(due.any())
-            self.recorder.record(self.y, due, due)
+        at.t.update(lanes, arguments.setting("start"))
+        t = at.t.value
+        if self._carried:
+            self._carried.start()
+        first = system.routine("initial", problem.initial)(t, at.y)
+        if self._carried:
+            self._carried.offset(first)
+        system.update(lanes, at.y, first)
+        valid = seated & code.all_finite(env.inputs, problem.input_count)
+        valid &= code.all_finite(at.y, system.states)
+        if self._jumper:
+            valid &= self._jumper.start(lanes)
+        refresh(env)
+        system.rates(t, at.y, at.slope)
+        self._norm.start(self._carried.share if self._carried else None)
+        self.recorder.start(lanes)
+        if self._watch:
+            self._watch.start(lanes)
 
-    def _all_finite(self, entry: Callable[[Index], Lanes], length: int) -> Lanes:
-        total = self.code.variable(self.code.number(0))
-        for i in self.code.count(0, length):
-            total.value += 0 * entry(i)
-        return total.value.is_finite()
+        smooth = system.is_finite(at.y) & system.is_finite(at.slope)
+        smooth |= (at.end.value <= t) | at.has_jump_due
+        status = code.where(smooth, Status.OK.value, Status.NOT_FINITE.value)
+        at.status.update(lanes, code.where(valid, status, Status.INVALID_INPUT.value))
+        at.steps.update(lanes, 0)
+        at.step.update(lanes, self._first_step(t, at.end.value - t))
+        at.last_error.update(lanes, self._control.first_error)
+        at.passed_last.update(lanes, lanes)
+        if not self._jumper:  # Saves at the start then need no dense output.
+            with code.loop() as go_on_if:
+                due = lanes & valid & (self.recorder.next_time <= t)
+                go_on_if(due.any())
+                self.recorder.record(at.y, due, due, due)
 
     def _first_step(self, t: Lanes, span: Lanes) -> Lanes:
-        system, y, slope = self.system, self.y, self.slope
-
-        def norm_of(entry: Callable[[Index], Lanes], factor: Lanes) -> Lanes:
-            return self.norm.worst(lambda i: (abs(y[i]), [entry(i)]), factor)
-
-        one = self.code.number(1)
-        speed = norm_of(slope.__getitem__, one)
-        probe = self.control.probe_step(span, norm_of(y.__getitem__, one), speed)
-        signed = probe * system.direction.value
+        system, norm, y, slope = self.system, self._norm, self.at.y, self.at.slope
+        one, point = self._code.number(1), system.array()
+        speed = norm.of(slope.__getitem__, y, one)
+        probe = self._control.probe_step(span, norm.of(y.__getitem__, y, one), speed)
+        signed = probe * self._env.direction.value
         for i in system.components():
-            self.point[i] = slope[i].times_plus(signed, y[i])
-        ahead = system.rates(t + probe, self.point)
-        curvature = norm_of(lambda i: ahead[i] - slope[i], 1 / probe)
-        step: Lanes = self.control.first_step(t, span, speed, curvature)
+            point[i] = slope[i].times_plus(signed, y[i])
+        ahead = system.rates(t + probe, point)
+        curvature = norm.of(lambda i: ahead[i] - slope[i], y, 1 / probe)
+        step: Lanes = self._control.first_step(t, span, speed, curvature)
         return step
 
-    def _integrate(self) -> None:
-        code, control, end = self.code, self.control, self.end.value
-        max_steps = self.arguments.word("max_steps").to(code.whole.element).spread()
-        longest = self.arguments.read("longest_steps")
-        last_error = code.variable(code.number(control.first_error))
-        passed_last = code.variable(code.constant(code.mask, True))
-        with code.loop() as go_on_if:
-            t = self.t.value
-            active = self.status.value.equals(Status.OK) & (t < end)
-            go_on_if(active.any() & self._wanted())
-            t_new = control.reach(t, code.minimum(self.step.value, longest), end)
-            step = Step(self.system, self.tableau, t, t_new, self.y, self.slope)
-            error, finite = step.error(self.norm)
-            error, finite = self._save_within(step, t_new, active, error, finite)
-            passed = active & (error <= 1)
+    def _step(self, active: Lanes, on_step: Callable[[Taken], None]) -> None:
+        code, control, system, at = self._code, self._control, self.system, self.at
+        t, end, planned = at.t.value, at.end.value, at.step.value
+        stop = self._jumper.stop if self._jumper else end
+        t_new = control.reach(t, code.minimum(planned, at.longest_step.value), stop)
+        step: ExplicitStep | RosenbrockStep
+        if isinstance(self._tableau, Tableau):
+            step = ExplicitStep(system, self._tableau, t, t_new, at.y, at.slope)
+        else:
+            step = RosenbrockStep(system, self._tableau, t, t_new, at.y, at.slope)
+        saves_before = self.recorder.cursor.value
+        error, finite, t_stop, lands = self._look_within(step, t_new, active)
+        passed = active & (error <= 1)
+        on_step(Taken(passed, t_new, t_stop, saves_before))
 
-            length = control.next_step(step.length, error, last_error.value, passed_last.value)
-            self.step.value = length
-            last_error.value = code.where(passed, control.remembered(error), last_error.value)
-            passed_last.value = passed
-            self.t.value = t = code.where(passed, t_new, t)
-            for i in self.system.components():
-                self.y[i] = code.where(passed, step.y_new[i], self.y[i])
-                self.slope[i] = code.where(passed, step.slope_new[i], self.slope[i])
-            self.steps.value = steps = self.steps.value + code.where(active, 1, 0)
-            status = control.status(t, length, finite, steps >= max_steps)
-            self.status.value = code.where(active & (t < end), status, self.status.value)
+        length = control.next_step(step.length, error, at.last_error.value, at.passed_last.value)
+        if self._jumper:  # A step cut short for a jump says nothing against the one planned.
+            length = code.where(passed & t_new.equals(stop), code.maximum(length, planned), length)
+        at.step.value = length
+        at.last_error.update(passed, control.remembered(error))
+        at.passed_last.value = passed
+        at.t.update(passed, t_stop)
+        for i in system.components():
+            at.y.update(i, passed, step.y_new[i])
+            at.slope.update(i, passed, step.slope_new[i])
+        at.steps.value = steps = at.steps.value + code.where(active, 1, 0)
+        max_steps = self._env.arguments.word("max_steps").to(code.whole.element).spread()
+        status = control.status(at.t.value, length, finite, steps >= max_steps)
+        at.status.update(active & (at.t.value < end), status)
+        if self._jumper:
+            self._jumper.after_step(passed, lands)
+        if self._watch and isinstance(step, ExplicitStep):
+            self._watch.after_step(step, passed)
 
-    def _save_within(
-        self, step: Step, t_new: Lanes, active: Lanes, error: Lanes, finite: Lanes
-    ) -> tuple[Lanes, Lanes]:
-        """Record the save times that a good step passes. It fails if its dense output does."""
-        code, recorder = self.code, self.recorder
-        final_error, final_finite = code.variable(error), code.variable(finite)
-        saving = active & (error <= 1) & (recorder.next_time < t_new)
-        with code.when(saving.any()):
-            dense = step.dense_output()
-            if self.tableau.dense_stages:
-                final_error.value = code.where(
-                    saving, code.maximum(error, dense.error(self.norm)), error
-                )
-                final_finite.value = finite & (dense.finite | ~saving)
-                saving &= final_error.value <= 1
+    def _look_within(
+        self, step: ExplicitStep | RosenbrockStep, t_new: Lanes, active: Lanes
+    ) -> _Verdict:
+        """Find a good step's first root and record its saves. It fails if dense output does."""
+        code, recorder, jumper, problem = self._code, self.recorder, self._jumper, self._env.problem
+        lands = jumper.meets_timer(t_new) if jumper else code.constant(code.mask, False)
+        cells = [code.variable(x) for x in (*step.error(self._norm), t_new, lands)]
+        error, finite, t_stop, lands_cell = cells
+
+        def is_saved(before: Lanes) -> Lanes:
+            """What is saved at the instant of a jump waits until after it."""
+            return recorder.next_time < (
+                before - jumper.control.slack(before) if jumper else before
+            )
+
+        slips = problem.needs_slip and isinstance(step, RosenbrockStep)
+        looks = active & (error.value <= 1)
+        if not problem.has_roots:
+            looks &= is_saved(t_new) | lands if slips else is_saved(t_new)
+        with code.when(looks.any()):
+            dense, point = step.dense_output(), self.system.array()
+            if (dense_error := step.dense_error(self._norm, dense)) is not None:
+                error.update(looks, code.maximum(error.value, dense_error))
+                finite.value &= ~looks | (dense_error < math.inf)
+                looks &= error.value <= 1
+            if jumper and problem.has_roots:
+                t_stop.value, found = jumper.first_root(dense, t_new, looks)
+                lands_cell.value = lands | found
             with code.loop() as go_on_if:
-                due = saving & (recorder.next_time < t_new)
+                due = looks & is_saved(t_stop.value)
                 go_on_if(due.any())
-                dense.evaluate(recorder.next_time, into=self.point)
-                recorder.record(self.point, due, due)
-        return final_error.value, final_finite.value
+                dense.evaluate(recorder.next_time, self.system.components(), point)
+                recorder.record(point, due, due, due)
+            if slips:
+                with code.when((landing := looks & lands_cell.value).any()):
+                    step.slip(dense, t_stop.value, landing)
+            if problem.has_roots:
+                with code.when((is_cut := t_stop.value < t_new).any()):
+                    dense.evaluate(t_stop.value, self.system.components(), point)
+                    self.system.update(is_cut, step.y_new, point)
+        return _Verdict(*(cell.value for cell in cells))
 
-    def _finish(self) -> None:
-        code, recorder, t, status = self.code, self.recorder, self.t.value, self.status.value
-        valid = status.differs(Status.INVALID_INPUT)
+    def _finish(self, lanes: Lanes) -> None:
+        code, recorder, at = self._code, self.recorder, self.at
+        t, status = at.t.value, at.status.value
+        valid, complete = status.differs(Status.INVALID_INPUT), status <= Status.STOPPED
+        latest = t
+        if self._jumper:
+            unfinished = code.where(at.has_jump_due, -math.inf, t)
+            latest = code.where(complete, t + self._jumper.control.slack(t), unfinished)
         with code.loop() as go_on_if:
-            due = recorder.pending
-            go_on_if(due.any() & self._wanted())
-            recorder.record(self.y, due, valid & (recorder.next_time <= t))
-        complete = status.equals(Status.OK)
-        recorder.finish(self.y, t, valid, complete)
-        status = code.where(complete & ~recorder.all_finite, Status.NOT_FINITE.value, status)
-        self.arguments.write("status", status.to("i8"))
-        self.arguments.write("steps", self.steps.value.to("i32"))
+            due = lanes & recorder.pending
+            go_on_if(due.any() & self._env.arguments.is_wanted)
+            reached = valid & (recorder.next_time <= latest)
+            recorder.record(at.y, due, reached, reached | status.differs(Status.STOPPED))
+        recorder.finish(at.y, t, lanes, valid, complete)
+        at.status.update(lanes & complete & ~recorder.all_finite, Status.NOT_FINITE.value)
+        self._env.arguments.write("status", at.status.value.to("i8"), lanes)
+        self._env.arguments.write("steps", at.steps.value.to("i32"), lanes)

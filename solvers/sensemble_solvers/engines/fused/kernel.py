@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -13,13 +14,13 @@ from ... import __version__
 from ...devices import Transfers
 from ...machine import usable_cores
 from ...problem import Batch, Problem
+from ...result import Route
 from ..memo import Memo, Waiting
 from . import disk_cache
-from .integrator import write_kernel
-from .layout import ENTRY, Table
+from .layout import ENTRY, Plan, Table
 from .llvm.code import WORKSPACE_ALIGNMENT
 from .llvm.jit import Library, compile_object, host
-from .methods import METHODS
+from .writer import write_kernel
 
 _REPORT_SECONDS = 0.1
 _MOST_GROUPS_IN_A_SHARE = 64
@@ -27,17 +28,24 @@ _MOST_COMPONENTS_FOR_TWO_VECTORS = 16
 _QUICK_WORK = 50_000_000
 """Steps times the bytes of code and workspace that a step runs through: about a millisecond."""
 _FEWEST_QUICK_STEPS = 100
+_ADJOINT_MEGABYTES = 64
 _kernels: Memo["FusedKernel"] = Memo(capacity=64)
 
 
-def kernel_for(problem: Problem, method: str, dtype: str, waiting: Waiting) -> "FusedKernel":
-    key = (problem.fingerprint, method, dtype)
-    return _kernels.get(key, lambda: FusedKernel(problem, method, dtype), waiting)
+def kernel_for(problem: Problem, route: Route, waiting: Waiting) -> "FusedKernel":
+    kind = (route.method, route.mode == "adjoint", route.dtype)
+    return _kernels.get((problem.fingerprint, *kind), lambda: FusedKernel(problem, *kind), waiting)
 
 
-def lane_count(problem: Problem, dtype: str) -> int:
+def adjoint_budget() -> int:
+    """The bytes of tape and checkpoints that each thread may hold."""
+    setting = os.environ.get("SENSEMBLE_ADJOINT_MB", "")
+    return 1_000_000 * (int(setting) if setting.isdecimal() else _ADJOINT_MEGABYTES)
+
+
+def lane_count(problem: Problem, adjoint: bool, dtype: str) -> int:
     """A very small system waits on its own results, so a second vector fills the gaps."""
-    components = len(problem.rates) * (1 + len(problem.wrt))
+    components = len(problem.rates) * (2 if adjoint else 1 + len(problem.wrt))
     vectors = 2 if components <= _MOST_COMPONENTS_FOR_TWO_VECTORS else 1
     return vectors * host().vector_bytes // np.dtype(dtype).itemsize
 
@@ -47,56 +55,72 @@ def _code_version() -> str:
     """Changes with any edit to the code that writes kernels, released or not."""
     engines = Path(__file__).parents[1]
     folders = (engines / "fused", engines.parent / "symbolic")
-    files = [*engines.glob("*.py"), *(file for top in folders for file in top.rglob("*.py"))]
+    files = [engines.parent / "problem.py", *engines.glob("*.py")]
+    files += [*(file for top in folders for file in top.rglob("*.py"))]
     return __version__ + hashlib.sha256(b"".join(map(Path.read_bytes, sorted(files)))).hexdigest()
 
 
 class FusedKernel:
-    def __init__(self, problem: Problem, method: str, dtype: str) -> None:
-        self._problem, self._dtype, self._lanes = problem, dtype, lane_count(problem, dtype)
-        key = repr((problem.fingerprint, method, dtype, self._lanes, _code_version(), host()))
+    def __init__(self, problem: Problem, method: str, adjoint: bool, dtype: str) -> None:
+        self._problem, self._dtype, self._is_adjoint = problem, dtype, adjoint
+        self._lanes = lane_count(problem, adjoint, dtype)
+        kind = (method, adjoint, dtype, self._lanes)
+        key = repr((problem.fingerprint, *kind, _code_version(), host()))
         if (stored := disk_cache.read(key)) is None:
-            code = write_kernel(problem, METHODS[method], dtype, self._lanes)
-            stored = code.workspace_bytes.to_bytes(8) + compile_object(str(code), host())
+            code = write_kernel(problem, *kind)
+            sizes = code.workspace_bytes.to_bytes(8) + code.reserved_bytes.to_bytes(8)
+            stored = sizes + compile_object(str(code), host())
             disk_cache.write(key, stored)
         self._workspace_bytes = int.from_bytes(stored[:8])
+        self._reserved_bytes = int.from_bytes(stored[8:16])
         self._quick_steps = _QUICK_WORK // (len(stored) + self._workspace_bytes)
-        self._library = Library(stored[8:])
+        self._library = Library(stored[16:])
         self._entry = self._library.function(ENTRY)
 
     def __call__(
-        self, batch: Batch, report: Callable[[int], None], transfers: Transfers
+        self,
+        batch: Batch,
+        report: Callable[[int], None],
+        transfers: Transfers,
+        into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        size = batch.size
-        results: dict[str, Any] = {
-            "status": np.empty(size, np.int8),
-            "steps": np.empty(size, np.int32),
-        }
-        for name, shape in self._problem.result_shapes(batch.clock.saves.shape[1]).items():
-            results[name] = np.empty((size, *shape), self._dtype)
-        groups = -(-size // self._lanes)
-        if not self._finishes_at_once(batch, results, groups):
+        results = into or self._allocate(batch)
+        budget = adjoint_budget() if self._is_adjoint else 0
+        plan = Plan(batch.count, batch.max_steps, self._workspace_bytes, budget)
+        groups = -(-batch.count // self._lanes)
+        if not self._finishes_at_once(batch, results, plan, groups):
             threads = min(usable_cores(), groups)
             share = min(max(groups // (64 * threads), 1), _MOST_GROUPS_IN_A_SHARE) * self._lanes
-            self._run_on_threads(Table(batch, results, share, batch.max_steps), threads, report)
+            table = Table(batch, results, plan._replace(share=share))
+            self._run_on_threads(table, [self._workspace(plan) for _ in range(threads)], report)
         return results
 
-    def _finishes_at_once(self, batch: Batch, results: dict[str, Any], groups: int) -> bool:
+    def _allocate(self, batch: Batch) -> dict[str, Any]:
+        results: dict[str, Any] = {
+            "status": np.empty(batch.size, np.int8),
+            "steps": np.empty(batch.size, np.int32),
+        }
+        for name, shape in self._problem.result_shapes(batch.clock.saves.shape[1]).items():
+            results[name] = np.empty((batch.size, *shape), self._dtype)
+        return results
+
+    def _finishes_at_once(
+        self, batch: Batch, results: dict[str, Any], plan: Plan, groups: int
+    ) -> bool:
         """Try a small job in this thread, with few enough steps that Ctrl-C never waits long."""
         steps = self._quick_steps // groups
         if steps < max(_FEWEST_QUICK_STEPS, batch.clock.saves.shape[1]):
             return False
-        self._work(
-            Table(batch, results, batch.size, min(steps, batch.max_steps)), self._workspace()
-        )
-        return bool(steps >= batch.max_steps or results["steps"].max() < steps)
+        plan = plan._replace(max_steps=min(steps, batch.max_steps))
+        self._work(Table(batch, results, plan), self._workspace(plan))
+        taken = results["steps"] if batch.rows is None else results["steps"][batch.rows]
+        return bool(steps >= batch.max_steps or taken.max() < steps)
 
-    def _run_on_threads(self, table: Table, threads: int, report: Callable[[int], None]) -> None:
+    def _run_on_threads(
+        self, table: Table, workspaces: list[np.ndarray], report: Callable[[int], None]
+    ) -> None:
         """The calling thread only waits, which leaves it free to report and to take Ctrl-C."""
-        workers = [
-            threading.Thread(target=self._work, args=(table, self._workspace()))
-            for _ in range(threads)
-        ]
+        workers = [threading.Thread(target=self._work, args=(table, own)) for own in workspaces]
         try:
             for worker in workers:
                 worker.start()
@@ -108,8 +132,10 @@ class FusedKernel:
         finally:
             table.stop()
 
-    def _workspace(self) -> np.ndarray:
-        return np.empty(self._workspace_bytes + WORKSPACE_ALIGNMENT, np.uint8)
+    def _workspace(self, plan: Plan) -> np.ndarray:
+        """The system gives it pages only as they are touched, so a short tape costs little."""
+        size = self._workspace_bytes + self._reserved_bytes + plan.budget
+        return np.empty(size + WORKSPACE_ALIGNMENT, np.uint8)
 
     def _work(self, table: Table, workspace: np.ndarray) -> None:
         """Holds the kernel, the table and the workspace for as long as the native code runs."""

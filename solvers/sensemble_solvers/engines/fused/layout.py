@@ -4,19 +4,29 @@ It starts with `WORDS`. Then each array has three: its address, and its strides 
 member to member and from entry to entry.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...problem import Batch, Problem
 
+
+class Plan(NamedTuple):
+    share: int
+    max_steps: int
+    tape_offset: int
+    """In the workspace."""
+    budget: int
+    """The bytes that an adjoint may use there, beyond the least that it needs."""
+
+
 ENTRY = "solve_members"
-WORDS = ("size", "share", "save_count", "max_steps", "stop", "claimed", "done")
+WORDS = ("size", "save_count", "table_length", "has_rows", *Plan._fields, "stop")
 """Threads take `share` members at a time by advancing `claimed`, until `stop` is set."""
-SETTINGS = ("direction", "start", "rtol")
-_HEAD_WORDS = 16
-_SHARED_BY_THREADS = {"claimed": 14, "done": 15}  # Away from `stop`, which every step reads.
+SETTINGS = ("direction", "start", "rounding", "rtol", "patience")
+_HEAD_WORDS = 32
+_SHARED_BY_THREADS = {"claimed": 20, "done": 21}  # Away from `stop`, which every step reads.
 WORDS_PER_ARRAY = 3
 
 
@@ -26,8 +36,8 @@ def word_position(name: str) -> int:
 
 def array_positions(problem: Problem) -> dict[str, int]:
     """`inputs` and `data` are the first of a run of arrays, one for each input or column."""
-    names = ["settings", "atol", "ends", "longest_steps", "saves", "slots", "status", "steps"]
-    names += [*problem.result_shapes(0), "inputs"]
+    names = ["settings", "atol", "ends", "longest_steps", "saves", "slots", "table", "rows"]
+    names += ["status", "steps", *problem.result_shapes(0), "inputs"]
     positions = {name: _HEAD_WORDS + WORDS_PER_ARRAY * at for at, name in enumerate(names)}
     return positions | {"data": positions["inputs"] + WORDS_PER_ARRAY * problem.input_count}
 
@@ -35,15 +45,15 @@ def array_positions(problem: Problem) -> dict[str, int]:
 class Table:
     """Keeps alive the arrays that its words point to."""
 
-    def __init__(
-        self, batch: Batch, results: dict[str, NDArray[Any]], share: int, max_steps: int
-    ) -> None:
-        clock = batch.clock
-        settings = np.array([clock.direction, clock.start, batch.rtol], batch.defaults.dtype)
+    def __init__(self, batch: Batch, results: dict[str, NDArray[Any]], plan: Plan) -> None:
+        clock, has_rows = batch.clock, batch.rows is not None
+        numbers = [clock.direction, clock.start, clock.rounding, batch.rtol, batch.patience]
+        settings = np.array(numbers, batch.defaults.dtype)
+        rows = np.ascontiguousarray(batch.rows, np.int64) if has_rows else settings
         self._arrays = [settings[None], batch.atol[None], clock.ends, clock.longest_steps]
-        self._arrays += [clock.saves, clock.slots, *results.values()]
+        self._arrays += [clock.saves, clock.slots, batch.table, rows, *results.values()]
         self._batch = batch
-        words = [batch.size, share, clock.saves.shape[1], max_steps]
+        words = [batch.count, clock.saves.shape[1], len(batch.table), has_rows, *plan]
         words += [0] * (_HEAD_WORDS - len(words))
         for array in self._arrays:
             words += _describe(array)

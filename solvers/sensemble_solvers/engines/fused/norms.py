@@ -3,35 +3,36 @@
 import math
 from collections.abc import Callable
 
-from .arguments import Arguments
+from .llvm.code import Array
 from .llvm.values import Index, Lanes
 from .system import System
 
 
 class Norm:
-    """The mean square over the states, or over their derivatives by one input: the worst of these.
+    """The mean square over the states, or over their derivatives in one direction: the worst.
 
     One mean over everything would let many accurate derivatives hide an inaccurate one.
     """
 
-    def __init__(self, system: System, arguments: Arguments) -> None:
-        self._system, self._arguments = system, arguments
-        code = system.code
-        self._rtol = code.cell(code.real)
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self.rtol = system.code.cell(system.code.real)
         self._atol = system.array()
 
-    def start(self) -> None:
-        """A derivative by a large input is small, so its absolute tolerance shrinks with it."""
-        system, code = self._system, self._system.code
-        self._rtol.value = self._arguments.setting("rtol")
-        shares = code.array(system.blocks)
-        shares[0] = code.number(1)
-        for column, index in enumerate(system.problem.wrt):
-            shares[1 + column] = 1 / code.maximum(abs(system.inputs[index]), 1)
-        for block in code.count(0, system.blocks):
+    def start(self, share: Callable[[Index], Lanes] | None) -> None:
+        """`share` gives the absolute tolerance of a direction, relative to that of the states."""
+        system, code, arguments = self._system, self._system.code, self._system.env.arguments
+        self.rtol.value = arguments.setting("rtol")
+        for state in code.count(0, system.states):
+            self._atol[state] = arguments.atol(state)
+        for block in code.count(1, system.blocks()) if share else ():
+            factor = share(block - 1)  # type: ignore[misc]
             for state in code.count(0, system.states):
-                atol = self._arguments.atol(state) * shares[block]
-                self._atol[block * system.states + state] = code.maximum(atol, code.tiny)
+                atol = code.maximum(self._atol[state] * factor, code.tiny)
+                self._atol[block * system.states + state] = atol
+
+    def of(self, entry: Callable[[Index], Lanes], beside: Array, factor: Lanes) -> Lanes:
+        return self.worst(lambda i: (abs(beside[i]), [entry(i)]), factor)
 
     def worst(
         self,
@@ -51,7 +52,7 @@ class Norm:
             for state in system.each_state():
                 i = block * system.states + state
                 size, values = measured(i)
-                weight = factor / size.times_plus(self._rtol.value, self._atol[i])
+                weight = factor / size.times_plus(self.rtol.value, self._atol[i])
                 for total, value in zip(sums, values, strict=False):
                     scaled = value * weight
                     total.value = scaled.times_plus(scaled, total.value)

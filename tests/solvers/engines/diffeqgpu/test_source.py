@@ -31,7 +31,7 @@ include(ARGS[1])
 erf(x::Float64) = ccall((:erf, Base.Math.libm), Float64, (Float64,), x)
 erf(x::Float32) = ccall((:erff, Base.Math.libm), Float32, (Float32,), x)
 function at(f, x)
-    values, along = f(x[1], (x[2],), (x[3],), (x[4],))
+    values, along = f(x[1], (x[2],), (x[3],), (; data = (x[4],)))
     return (values..., along((x[5],), (x[6],))...)
 end
 allocated(f::F, x) where {F} = @allocated at(f, x)

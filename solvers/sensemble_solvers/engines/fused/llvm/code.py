@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -34,8 +35,11 @@ class Code:
         self.arguments = Lanes(self, POINTER, "%arguments")
         self.workspace = Lanes(self, POINTER, "%workspace")
         self.workspace_bytes = 0
+        self.reserved_bytes = 0
+        """Wanted after the workspace, whose size is known only once all the code is written."""
         self._body = _Body()
         self._functions: dict[str, str] = {}
+        self._postponed: dict[str, Callable[[], None]] = {}
         self._numbers = itertools.count()
 
     def __str__(self) -> str:
@@ -88,7 +92,16 @@ class Code:
         yield
         self.real_flags = before
 
+    def all_finite(self, array: "Array", length: Index) -> Lanes:
+        total = self.variable(self.number(0))
+        for i in self.count(0, length):
+            total.value += 0 * array[i]
+        return total.value.is_finite()
+
     # Functions
+
+    def unique(self, name: str) -> str:
+        return f"{name}_{next(self._numbers)}"
 
     def call(self, result: Type, name: str, *args: Lanes) -> Lanes:
         """Call an intrinsic or a function of the C library."""
@@ -99,15 +112,23 @@ class Code:
 
     def entry(self, name: str, body: Callable[[], None]) -> None:
         self._define(f"void @{name}", name, body, [])
+        for define in self._postponed.values():
+            define()
 
-    def subroutine(self, name: str, body: Callable[..., None], *args: Lanes) -> None:
-        """Call `body(*args)` as a function, which is written at its first call.
+    def subroutine(
+        self, name: str, body: Callable[..., None], *args: Lanes, last: bool = False
+    ) -> None:
+        """Call `body(*args)` as a function, which is written at its first call, or `last` of all.
 
         It sees the workspace and the table of arguments, but no other value of its caller.
         """
         if name not in self._functions:
             parameters = [Lanes(self, arg.type, f"%p{at}") for at, arg in enumerate(args)]
-            self._define(f"internal fastcc void @{name}", name, body, parameters)
+            define = partial(self._define, f"internal fastcc void @{name}", name, body, parameters)
+            if last:
+                self._postponed[name] = define
+            else:
+                define()
         passed = ", ".join(map(str, (self.arguments, self.workspace, *args)))
         self.write(f"call fastcc void @{name}({passed})")
 
@@ -162,8 +183,9 @@ class Code:
             yield current
             counter.value = current + step
 
-    def each(self, length: int, unroll_up_to: int) -> Iterator[Index]:
-        yield from range(length) if length <= unroll_up_to else self.count(0, length)
+    def each(self, length: Index, unroll_up_to: int) -> Iterator[Index]:
+        is_short = isinstance(length, int) and length <= unroll_up_to
+        yield from range(length) if is_short else self.count(0, length)  # type: ignore[arg-type]
 
     # Memory
 
@@ -186,6 +208,28 @@ class Code:
         self.workspace_bytes += blocks * WORKSPACE_ALIGNMENT
         return Array(self.workspace, offset, type)
 
+    def view(self, address: Lanes) -> "Array":
+        return Array(address, 0, self.real)
+
+    def constants(self, numbers: Sequence[int]) -> "Array":
+        """Indices that the code can look up."""
+        name, entries = self.unique("constants"), ", ".join(f"i64 {n}" for n in numbers)
+        self._functions[name] = f"@{name} = private constant [{len(numbers)} x i64] [{entries}]"
+        return Array(Lanes(self, POINTER, f"@{name}"), 0, INDEX)
+
+    def clear(self, array: "Array", length: int) -> None:
+        for i in self.count(0, length):
+            array[i] = self.number(0)
+
+    def copy_array(self, target: "Array", source: "Array", length: int) -> None:
+        for i in self.count(0, length):
+            target[i] = source[i]
+
+    def copy(self, target: Lanes, source: Lanes, size: int) -> None:
+        """`size` bytes, a multiple of the workspace's alignment."""
+        block = Type("i64", WORKSPACE_ALIGNMENT // 8)
+        self.copy_array(Array(target, 0, block), Array(source, 0, block), size // block.bytes)
+
     def fetch_and_add(self, address: Lanes, amount: Lanes) -> Lanes:
         return self.emit(INDEX, f"atomicrmw add {address}, {amount} monotonic")
 
@@ -206,6 +250,9 @@ class Cell:
     def value(self, value: Lanes) -> None:
         self._address().store(value)
 
+    def update(self, lanes: Lanes, value: Lanes | float) -> None:
+        self.value = lanes.code.where(lanes, value, self.value)
+
 
 @dataclass(frozen=True)
 class Array:
@@ -221,3 +268,12 @@ class Array:
 
     def __setitem__(self, index: Index, value: Lanes) -> None:
         self.address(index).store(value)
+
+    def update(self, index: Index, lanes: Lanes, value: Lanes | float) -> None:
+        self[index] = lanes.code.where(lanes, value, self[index])
+
+    def at(self, index: Index) -> "Array":
+        """The rest of the array, from `index` on."""
+        if isinstance(index, int):
+            return Array(self.base, self.offset + index * self.type.bytes, self.type)
+        return Array(self.address(index), 0, self.type)

@@ -90,8 +90,13 @@ class Lanes:
             type, f"shufflevector {first}, {type} poison, {type.of('i32')} zeroinitializer"
         )
 
-    def lane(self, index: int) -> Lanes:
-        return self.code.emit(Type(self.type.element), f"extractelement {self}, i64 {index}")
+    def lane(self, index: Index) -> Lanes:
+        at = self.code.index(index)
+        return self.code.emit(Type(self.type.element), f"extractelement {self}, {at}")
+
+    def with_lane(self, index: Lanes, number: float) -> Lanes:
+        value = self.code.constant(Type(self.type.element), number)
+        return self.code.emit(self.type, f"insertelement {self}, {value}, {index}")
 
     def _binary(self, real: str, whole: str, other: Lanes | float) -> Lanes:
         op = f"{real}{self.code.real_flags}" if self.type.is_real else whole
@@ -174,6 +179,17 @@ class Lanes:
     def any(self) -> Lanes:
         return self.code.call(Type("i1"), f"llvm.vector.reduce.or.{self.type.suffix}", self)
 
+    def bits(self) -> Lanes:
+        """A truth value for each lane, as the bits of one index."""
+        packed = self.code.emit(
+            Type(f"i{self.type.lanes}"), f"bitcast {self} to i{self.type.lanes}"
+        )
+        return self.code.emit(INDEX, f"zext {packed} to i64")
+
+    def count(self) -> Lanes:
+        """How many lanes are true."""
+        return self.bits().intrinsic("ctpop")
+
     def intrinsic(self, name: str, *others: Lanes | float) -> Lanes:
         args = map(self.like, others)
         return self.code.call(self.type, f"llvm.{name}.{self.type.suffix}", self, *args)
@@ -195,7 +211,7 @@ class Lanes:
         source, target = self.type, self.type.of(element)
         if source == target:
             return self
-        wider = target.element_bytes > source.element_bytes
+        wider = source.element == "i1" or target.element_bytes > source.element_bytes
         if source.is_real and target.is_real:
             return self._cast("fpext" if wider else "fptrunc", element)
         if source.is_real or target.is_real:

@@ -1,6 +1,13 @@
-"""The methods of the `fused` engine, one file each."""
+"""The methods of the `fused` engine."""
 
 from .dop853 import DOP853
+from .rodas import RODAS4, RODAS5P
+from .tableau import RosenbrockTableau, Tableau
 from .tsit5 import TSIT5
 
-METHODS = {"tsit5": TSIT5, "dop853": DOP853}
+METHODS: dict[str, Tableau | RosenbrockTableau] = {
+    "tsit5": TSIT5,
+    "dop853": DOP853,
+    "rodas4": RODAS4,
+    "rodas5p": RODAS5P,
+}

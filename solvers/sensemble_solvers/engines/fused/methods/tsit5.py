@@ -4,6 +4,7 @@ from .tableau import Tableau
 
 TSIT5 = Tableau(
     order=5,
+    boundary=3.5,
     stages=[
         (0.161, {0: 0.161}),
         (0.327, {0: -0.008480655492356989, 1: 0.335480655492357}),

@@ -1,0 +1,36 @@
+"""Where the member in each lane stands."""
+
+from ...problem import DUE
+from ...status import Status
+from .elementary import rough_power
+from .llvm.code import Code
+from .llvm.values import Lanes
+from .system import System
+
+
+class LaneArithmetic:
+    def __init__(self, code: Code) -> None:
+        self.where, self.minimum, self.maximum = code.where, code.minimum, code.maximum
+        self.power = rough_power
+
+
+class Position:
+    def __init__(self, system: System) -> None:
+        code, self._system = system.code, system
+        self.y, self.slope = system.array(), system.array()
+        self.t, self.end, self.longest_step = (code.cell(code.real) for _ in range(3))
+        self.step, self.last_error = code.cell(code.real), code.cell(code.real)
+        self.passed_last = code.cell(code.mask)
+        self.status, self.steps = code.cell(code.whole), code.cell(code.whole)
+
+    @property
+    def has_jump_due(self) -> Lanes:
+        system = self._system
+        if system.problem.jumps:
+            return system.env.discrete[DUE].differs(0)
+        return system.code.constant(system.code.mask, False)
+
+    @property
+    def is_under_way(self) -> Lanes:
+        has_more = (self.t.value < self.end.value) | self.has_jump_due
+        return self.status.value.equals(Status.OK) & has_more

@@ -1,0 +1,50 @@
+"""When an explicit method gives a member up as stiff. Written once, as `step_control` is.
+
+Now and then, if the end is still far, an engine applies the Jacobian twice to the step's error, by
+differences. If stability is what keeps the steps short, that error lies along the fastest mode.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ..problem import Problem
+from .step_control import Arithmetic
+
+GAVE_UP = 7
+"""A status that no result has, since such a member is solved again."""
+FIRST_LOOK = 10
+_VOTES = 3
+_STEPS_BETWEEN_VOTES, _FEWEST_STEPS_BETWEEN_LOOKS = 2, 6
+_SHARE_OF_BOUNDARY = 0.5
+_STEPS_WORTH_A_STIFF_SOLVE = 1000
+
+
+def patience(problem: Problem, max_steps: int) -> float:
+    """A stiff step costs more beside an explicit one as the matrix grows."""
+    return min(_STEPS_WORTH_A_STIFF_SOLVE * max(1, len(problem.rates) / 20), max_steps)
+
+
+@dataclass(frozen=True)
+class StiffnessTest:
+    """Counts are real numbers here."""
+
+    ops: Arithmetic
+    boundary: float
+    """How far the method's region of stability reaches along the negative axis."""
+    epsilon: float
+
+    def nudge(self, rtol: Any) -> Any:
+        """The size of a difference, in units of the tolerance."""
+        return self.ops.maximum(self.epsilon**0.5 / rtol, 1.0)
+
+    def vote(self, growth: Any, votes: Any, steps: Any) -> tuple[Any, Any, Any]:
+        """The votes in a row, the next look, and whether to give up.
+
+        `growth` is the fourth power of the step times the fastest rate.
+        """
+        ops = self.ops
+        is_stiff = (growth > (_SHARE_OF_BOUNDARY * self.boundary) ** 4) & (growth < math.inf)
+        votes = ops.where(is_stiff, votes + 1, 0.0)
+        pause = ops.maximum(0.125 * steps, _FEWEST_STEPS_BETWEEN_LOOKS)
+        return votes, steps + ops.where(is_stiff, _STEPS_BETWEEN_VOTES, pause), votes >= _VOTES

@@ -1,0 +1,64 @@
+"""What lowering adds to a model's own symbols: settings, discrete variables and actions."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from ..problem import DUE
+from ..symbolic.graph import TIME, ZERO, Expr, apply, number, symbol
+
+NEVER = number(math.inf)
+
+
+class Action(NamedTuple):
+    """One thing that can happen at an instant."""
+
+    due: Expr
+    changes: Mapping[Expr, Expr]
+    """New values of states and of discrete variables."""
+    moment: Expr
+    """Its derivative is that of the time at which the action happens."""
+    timer: Expr = NEVER
+    """The clock at which it is next due, if that is known in advance."""
+
+
+class Frame:
+    """A setting is a number of the job, such as a dose's amount, passed as one more input."""
+
+    def __init__(self, first_setting: int) -> None:
+        self._first_setting = first_setting
+        self.settings: dict[str, Expr] = {}
+        self.first_values = [ZERO] * (DUE + 1)
+        """Of the discrete variables. Each may use the time, the states and earlier variables."""
+        self.requirements: list[Expr] = []
+        """A member that does not meet these is invalid."""
+        self.start = self.setting("start")
+
+    def setting(self, key: str) -> Expr:
+        return self.settings.setdefault(
+            key, symbol("input", self._first_setting + len(self.settings))
+        )
+
+    def variable(self, first_value: Expr) -> Expr:
+        self.first_values.append(first_value)
+        return symbol("discrete", len(self.first_values) - 1)
+
+    @property
+    def direction(self) -> Expr:
+        return self.setting("direction")
+
+    @property
+    def rounding(self) -> Expr:
+        return self.setting("rounding")
+
+    @cached_property
+    def slack(self) -> Expr:
+        """Times this close to the present are the present."""
+        return self.slack_at(TIME)
+
+    def slack_at(self, time: Expr) -> Expr:
+        return self.rounding * apply("maximum", apply("abs", time), apply("abs", self.start))
+
+    def timed(self, timer: Expr, changes: Mapping[Expr, Expr], moment: Expr) -> Action:
+        return Action(timer <= self.direction * TIME + self.slack, changes, moment, timer)

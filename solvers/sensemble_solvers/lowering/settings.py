@@ -1,0 +1,67 @@
+"""The numbers behind a problem's settings and its table."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from .. import limits
+from ..errors import JobError
+from ..spec import Model
+from .curves import TablePacker
+from .doses import is_on_timeline, pack_timeline
+from .outline import DOSE_PARTS, Outline
+from .schedule import ROUNDING, Schedule
+
+
+class Settings(NamedTuple):
+    values: dict[str, float]
+    table: NDArray[Any]
+    warnings: list[str]
+
+
+def lower_settings(model: Model, outline: Outline, schedule: Schedule, dtype: str) -> Settings:
+    if model.doses and schedule.direction < 0:
+        raise JobError(
+            "model.doses", "time runs backward, and doses only go forward. Use events with at."
+        )
+    packer = TablePacker()
+    curves = [(f"inputs.{name}", c.times, c.values) for name, c in model.inputs.items()]
+    curves += [(f"tables.{name}", c.x, c.values) for name, c in model.tables.items()]
+    if (points := sum(len(knots) for _, knots, _ in curves)) > limits.CURVE_POINTS:
+        raise JobError(
+            "model.inputs" if model.inputs else "model.tables",
+            f"inputs and tables have {points:,} points in all and the limit is"
+            f" {limits.CURVE_POINTS:,}. Thin them out.",
+        )
+    for curve in curves:
+        packer.add_curve(*curve)
+    if outline.dosed_states:
+        listed = [dose for dose in model.doses if is_on_timeline(dose)]
+        if len(listed) * len(outline.dosed_states) > limits.CURVE_POINTS:
+            raise JobError(
+                "model.doses",
+                f"{len(listed):,} single doses times {len(outline.dosed_states):,} dosed states"
+                f" pass the limit of {limits.CURVE_POINTS:,}. Write repeats with every.",
+            )
+        pack_timeline(packer, listed, outline.dosed_states, dtype, ROUNDING[dtype])
+
+    values = {"start": schedule.start, "direction": schedule.direction, "rounding": ROUNDING[dtype]}
+    for at, dose in enumerate(dose for dose in model.doses if not is_on_timeline(dose)):
+        values |= {f"series {at} {part}": getattr(dose, part) for part in DOSE_PARTS}
+    values |= {f"event {at}": event.at for at, event in enumerate(model.events)}  # type: ignore[misc]
+    return Settings(values | packer.settings, packer.table(), _missed(model, schedule))
+
+
+def _missed(model: Model, schedule: Schedule) -> list[str]:
+    start = schedule.start
+    times = {"doses": [dose.at for dose in model.doses], "events": [e.at for e in model.events]}
+    for section, entries in times.items():
+        for index, at in enumerate(entries):
+            if isinstance(at, float) and (
+                schedule.direction * (start - at) > ROUNDING["float64"] * max(abs(start), abs(at))
+            ):
+                return [
+                    f"model.{section}[{index}] is at {at:g}, before the start at {start:g}."
+                    " Whatever comes before the start is left out."
+                ]
+    return []

@@ -1,0 +1,120 @@
+"""What a model can have besides equations: reactions, doses, events, inputs and tables."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, Field, model_validator
+
+from .. import limits
+from .arrays import Vector
+from .base import Expression, Name, Spec, refusal
+
+
+class Reaction(Spec):
+    """Adds its rate, times each state's net coefficient, to that state's derivative."""
+
+    equation: str = Field(
+        max_length=limits.EXPRESSION_LENGTH,
+        description="Reactants -> products. Either side may be empty.",
+        examples=["2 A + B -> C"],
+    )
+    rate: Expression = Field(description="The whole rate law.", examples=["k*A^2*B"])
+
+
+class Dose(Spec):
+    """An amount added to a state. Each number may be an expression of parameters."""
+
+    state: Name
+    amount: Expression
+    at: Expression = Field(description="The time of the first dose.", examples=["lag"])
+    every: Expression | None = Field(default=None, description="The interval between doses.")
+    count: Expression | None = Field(
+        default=None, description="With the first. Default: 1 or, with every, no limit."
+    )
+    duration: Expression | None = Field(
+        default=None, description="Spreads each dose evenly over this time. Default: 0, a bolus."
+    )
+
+    @model_validator(mode="after")
+    def _check_numbers(self) -> Self:
+        if isinstance(self.every, float) and self.every <= 0:
+            raise refusal("it must be above 0. For a single dose, leave it out.", "every")
+        if isinstance(self.duration, float) and self.duration < 0:
+            raise refusal("it is negative. Give 0 for a bolus, or more.", "duration")
+        if isinstance(self.count, float) and (self.count < 0 or not self.count.is_integer()):
+            raise refusal(f"{self.count:g} is no number of doses. Give a whole one.", "count")
+        if self.every is None and self.count not in (None, 0, 1):
+            raise refusal("count asks for repeats. Give the interval between them.", "every")
+        return self
+
+
+class Event(Spec):
+    """Sets states, ends the member's run, or both."""
+
+    at: Expression | None = Field(default=None, description="A time, in terms of parameters.")
+    when: str | None = Field(
+        default=None, description="Fires each time that this turns true.", examples=["h < 0"]
+    )
+    set: dict[Name, Expression] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="New values of states, from the values just before.",
+        examples=[{"v": "-r*v"}],
+    )
+    stop: bool = False
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        self.require_one_of("at", "when")
+        if not (self.set or self.stop):
+            raise refusal("this event does nothing. Give it set, or stop: true.")
+        return self
+
+
+def _finite(values: NDArray[Any]) -> NDArray[Any]:
+    if not (finite := np.isfinite(values)).all():
+        raise refusal(f"entry {finite.argmin()} is missing or infinite. Remove that point.")
+    return values
+
+
+def _rising(values: NDArray[Any]) -> NDArray[Any]:
+    if (falls := values[1:] < values[:-1]).any():
+        at = int(falls.argmax())
+        raise refusal(f"entry {at + 1}, {values[at + 1]:g}, follows {values[at]:g}. Sort them.")
+    return values
+
+
+_Values = Annotated[Vector, AfterValidator(_finite)]
+_Knots = Annotated[_Values, AfterValidator(_rising)]
+
+
+def _require_pairs(knots: NDArray[Any], name: str, values: NDArray[Any]) -> None:
+    if len(knots) != len(values):
+        reason = f"it has {len(values)} entries and {name} has {len(knots)}. Give as many."
+        raise refusal(reason, "values")
+
+
+class Input(Spec):
+    """A known function of time. It holds its first and last values outside its times."""
+
+    times: _Knots
+    values: _Values
+    interpolation: Literal["linear", "previous"] = "linear"
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        _require_pairs(self.times, "times", self.values)
+        return self
+
+
+class Table(Spec):
+    """A function to call in expressions: linear between its points, and level outside them."""
+
+    x: _Knots
+    values: _Values
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        _require_pairs(self.x, "x", self.values)
+        return self
