@@ -1,11 +1,12 @@
-"""`python -m benchmarks [race] [scaling] [service]` prints the tables of `docs/performance.md`."""
+"""`python -m benchmarks [NAME ...]` prints the tables of `docs/performance.md`."""
 
 import importlib
 import os
 import subprocess
 import sys
 
-PINNED = {"race": True, "scaling": False, "service": False}
+PINNED = dict.fromkeys(("race", "stiff", "gradients", "sizes", "precision"), True)
+PINNED |= {"scaling": False, "service": False}
 
 
 def main(names):

@@ -68,3 +68,15 @@ GOODWIN = Model(
     (1.5, 8.5),
     10.0,
 )
+
+
+def lorenz96(size):
+    """A ring of states, each with a forcing of its own."""
+    return {
+        "states": {f"x{i}": 2 + 3 * float(np.sin(i * i)) for i in range(size)},
+        "parameters": {f"F{i}": 8.0 for i in range(size)},
+        "equations": {
+            f"x{i}": f"(x{(i + 1) % size} - x{(i - 2) % size})*x{(i - 1) % size} - x{i} + F{i}"
+            for i in range(size)
+        },
+    }

@@ -23,7 +23,7 @@ def blocks(name, language):
     return found
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/jobs.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/jobs.md", "docs/jumps.md"])
 def test_jobs(name):
     for text in blocks(name, "yaml"):
         assert not sensemble.run(text)["status"].any()

@@ -1,4 +1,4 @@
-"""Each module has `configurations(model, kind)`, which yields a label and a `prepare` function.
+"""Each contender yields its configurations: a label and a `prepare` function.
 
 `prepare(tolerance)` compiles, and returns a function from [member, parameter] to the answer.
 """

@@ -26,6 +26,8 @@ def test_the_example_agrees_with_scipy(tmp_path):
 def test_failed_members_are_counted_by_cause(tmp_path):
     analysis = {"kind": "gradient", "loss": {"sum": "y"}}
     job = decay(ensemble={"values": {"k": [1, 1e9, None, 1e9]}}, analysis=analysis)
+    assert "Stiff: 2 members" in command("run", "-", input=json.dumps(job)).stdout
+    job["solver"] = {"method": "tsit5"}
     run = command("run", "-", "-o", tmp_path / "out.json", input=json.dumps(job))
     assert run.returncode == 0
     assert "2 of 4 members reached the step limit (status 2; the first is member 1)" in run.stdout
@@ -54,7 +56,7 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path, args, words):
 
 def test_engines():
     found = {engine["name"]: engine for engine in json.loads(command("engines", "--json").stdout)}
-    assert found["fused"]["methods"] == ["tsit5", "dop853"]
+    assert found["fused"]["methods"] == ["tsit5", "dop853", "rodas4", "rodas5p"]
     assert found["diffrax"]["modes"] == ["forward", "adjoint"]
 
 

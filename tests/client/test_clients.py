@@ -13,13 +13,16 @@ import pytest
 
 import sensemble
 from sensemble._remote import exchange
-from tests.jobs import LORENZ_FILE, assert_same_arrays, decay, endless
+from tests.jobs import DECAY, LORENZ_FILE, ROOT, assert_same_arrays, decay, endless
 
 RNG = np.random.default_rng(0)
 K, TIMES = RNG.uniform(0.1, 1, 3000), RNG.uniform(0, 2, (3000, 2))
 LOSS = {"kind": "gradient", "loss": {"sum": "(y - a)^2 + b"}}
 JOBS = {
     "file": LORENZ_FILE,
+    "doses": ROOT / "examples" / "dosing.yaml",
+    "some stiff": decay(ensemble={"grid": {"k": {"geomspace": [1, 1e9, 50_000]}}}, solver={}),
+    "stops": decay(model=DECAY | {"events": [{"when": "y < 1", "stop": True}]}),
     "float32": decay(ensemble={"values": {"k": K[:3].astype("f4")}}, solver={}),
     "infinity": decay(ensemble={"values": {"k": [1, np.inf, np.nan]}}),
     "ragged": decay(ensemble={"grid": {"k": [1, 2]}}, time={"save": [[1], [2, 1]]}),

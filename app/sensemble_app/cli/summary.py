@@ -23,6 +23,8 @@ def summarise(result: Result) -> str:
         f"Route: {route.engine} on {route.device}, {route.method}, {route.dtype}{mode}.",
         "Arrays: " + ", ".join(f"{name}{list(array.shape)}" for name, array in arrays.items()),
     ]
+    if stiff := np.count_nonzero(arrays["method"]):
+        lines.insert(2, f"Stiff: {stiff:,} members, solved with {result.labels.method[-1]}.")
     lines += [f"Kept: {name} as tensor {tensor}" for name, tensor in result.tensors.items()]
     for member in range(min(len(status), _MOST_MEMBERS)):
         lines += ["", *_member(result, arrays, member)]

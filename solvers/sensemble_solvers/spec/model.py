@@ -42,9 +42,17 @@ class Model(Spec):
         description="Each state's derivative by the time t, to which reactions add.",
         examples=[{"x": "sigma*(y - x)", "y": "x*(rho - z) - y", "z": "x*y - beta*z"}],
     )
-    reactions: list[Reaction] = Field(default_factory=list, max_length=limits.NAMES)
-    doses: list[Dose] = Field(default_factory=list, max_length=limits.DOSES)
-    events: list[Event] = Field(default_factory=list, max_length=limits.EVENTS)
+    reactions: list[Reaction] = Field(
+        default_factory=list, max_length=limits.NAMES, description="Flows between states."
+    )
+    doses: list[Dose] = Field(
+        default_factory=list, max_length=limits.DOSES, description="Boluses and infusions."
+    )
+    events: list[Event] = Field(
+        default_factory=list,
+        max_length=limits.EVENTS,
+        description="Changes of state, or stops, at a time or as a condition turns true.",
+    )
     inputs: dict[Name, Input] = Field(
         default_factory=dict,
         max_length=limits.NAMES,

@@ -9,6 +9,7 @@ from tests.conformance import MODES, engine_params
 from tests.jobs import LORENZ, TIGHT, decay, lorenz_by_scipy, one_state
 
 ORDERS = {"tsit5": 5, "dop853": 8, "dopri8": 8, "vern7": 7, "vern9": 9, "rodas4": 4, "rodas5p": 5}
+ORDERS["kvaerno5"] = 5
 engines = pytest.mark.parametrize("engine", engine_params())
 modes = pytest.mark.parametrize(("engine", "mode"), MODES)
 
@@ -179,7 +180,9 @@ def test_error_falls_with_steps_at_the_order_of_the_method(engine, method):
         "equations": {"x": "u", "y": "v", "u": "-x/r3", "v": "-y/r3"},
     }
     steps, errors = [], []
-    for tolerance in np.geomspace(1e-9, 1e-13, 9):
+    # The stiff methods take so many steps that rounding is their error past 1e-10.
+    loosest = 1e-5 if method.startswith(("rodas", "kvaerno")) else 1e-9
+    for tolerance in loosest * np.geomspace(1, 1e-4, 9):
         solver = {"engine": engine, "method": method, "rtol": tolerance, "atol": tolerance}
         result = sensemble.run({"model": model, "time": {"end": 20 * np.pi}, "solver": solver})
         steps.append(result["steps"][0])

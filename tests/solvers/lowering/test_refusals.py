@@ -21,6 +21,14 @@ def loss(terms, **more):
     return {"kind": "gradient", "loss": terms, **more}
 
 
+def part(section, **fields):
+    return {"model": DECAY | {section: [fields]}}
+
+
+def curve(section, **fields):
+    return {"model": DECAY | {section: {"u": fields}}}
+
+
 REFUSALS = [
     ({"modle": 1}, "modle", "Did you mean 'model'?"),
     ({"solver": {"rtoll": 1}}, "solver.rtoll", "Did you mean 'rtol'?"),
@@ -49,7 +57,25 @@ REFUSALS = [
     ({"analysis": loss({"sum": "y"}, data={"k": [1, 2]})}, "analysis.data.k", "already"),
     ({"analysis": loss({"integral": "d"}, data={"d": [1, 2]})}, "analysis.loss.integral", "sum"),
     ({"outputs": ["k"]}, "outputs", "'k' is a parameter"),
-    ({"model": DECAY | {"doses": []}}, "model.doses", "does not support"),
+    ({"model": DECAY | {"sbml": "a.xml"}}, "model.sbml", "does not support"),
+    (part("reactions", equation="y", rate=1), "model.reactions[0].equation", "0 arrows"),
+    (part("reactions", equation="Y ->", rate=1), "model.reactions[0].equation", "mean 'y'?"),
+    (part("reactions", equation="k -> y", rate=1), "model.reactions[0].equation", "parameter"),
+    (part("reactions", equation="y y ->", rate=1), "model.reactions[0].equation", "+ signs"),
+    (part("reactions", equation="y ->", rate="kk"), "model.reactions[0].rate", "mean 'k'?"),
+    (part("doses", state="k", amount=1, at=0), "model.doses[0].state", "is a parameter"),
+    (part("doses", state="y", amount=1, at="y"), "model.doses[0].at", "parameters"),
+    (part("doses", state="y", amount=1, at=0, count=2), "model.doses[0].every", "interval"),
+    (part("doses", state="y", amount=1, at=0, every=0), "model.doses[0].every", "above 0"),
+    (part("doses", state="y", amount=1, at=0, duration=-1), "model.doses[0].duration", "bolus"),
+    (part("doses", state="y", amount=1, at=0) | {"time": {"end": -1}}, "model.doses", "backward"),
+    (part("events", at=1), "model.events[0]", "does nothing"),
+    (part("events", at=1, when="y < 1", stop=True), "model.events[0]", "exactly one of"),
+    (part("events", at=1, set={"k": 1}), "model.events[0].set", "Make it a state"),
+    (part("events", when="y == 1", stop=True), "model.events[0].when", "< or >"),
+    (curve("inputs", times=[1, 0], values=[1, 2]), "model.inputs.u.times", "Sort"),
+    (curve("inputs", times=[0, 1], values=[1, None]), "model.inputs.u.values", "missing"),
+    (curve("tables", x=[0, 1], values=[1]), "model.tables.u.values", "as many"),
     ({"model": DECAY | {"equations": {}}}, "model.equations", "'y' has no equation"),
     ({"model": DECAY | {"states": {"t": 1}}}, "model.states.t", "reserved for time"),
     ({"model": DECAY | {"states": {"a b": 1}}}, "model.states['a b']", "not a name"),
@@ -105,6 +131,17 @@ def test_several_faults_are_reported_together():
 
 
 FULL_JOB = decay(
+    model=DECAY
+    | {
+        "reactions": [{"equation": "y ->", "rate": "f(y)*u"}],
+        "doses": [
+            {"state": "y", "amount": 1, "at": 1, "duration": 1},
+            {"state": "y", "amount": "k", "at": 0, "every": 1, "count": 2},
+        ],
+        "events": [{"at": 1, "set": {"y": 1}}, {"when": "y < k", "stop": True}],
+        "inputs": {"u": {"times": [0, 1], "values": [1, 2], "interpolation": "linear"}},
+        "tables": {"f": {"x": [0, 1], "values": [1, 2]}},
+    },
     ensemble={"grid": {"k": {"linspace": [1, 2, 2]}, "y": [1]}},
     time={"start": 0, "end": 2, "save": [[1, 2], [1]]},
     outputs=["y"],

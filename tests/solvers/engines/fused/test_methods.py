@@ -5,15 +5,18 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import sensemble
+from sensemble_solvers.engines.fused.environment import Environment
 from sensemble_solvers.engines.fused.llvm.code import Array, Code
 from sensemble_solvers.engines.fused.llvm.jit import Library, compile_object, host
 from sensemble_solvers.engines.fused.methods import METHODS
-from sensemble_solvers.engines.fused.runge_kutta import Step
+from sensemble_solvers.engines.fused.rosenbrock import RosenbrockStep
+from sensemble_solvers.engines.fused.runge_kutta import ExplicitStep
 from sensemble_solvers.engines.fused.system import System
 from sensemble_solvers.lowering import lower
 from tests.jobs import LORENZ, one_state
 
-DENSE_ORDERS = {"tsit5": 4, "dop853": 7}
+EXPLICIT = ("tsit5", "dop853")
+DENSE_ORDERS = {"tsit5": 4, "dop853": 7, "rodas4": 3, "rodas5p": 4}
 STARTS = np.linspace(0, 5, 8)
 
 
@@ -21,19 +24,20 @@ def exact(t):
     return 1 / (2 - np.sin(t))
 
 
-def step_errors(tableau, lengths, theta):
+def step_errors(name, lengths, theta):
     """For y' = cos(t) y^2, the worst error over `STARTS` at the step's end and at `theta`."""
     job = sensemble.Job(model=one_state("cos(t)*y^2"), time={"end": 1})
     code = Code("float64", len(STARTS))
-    system = System(code, lower(job).problem)
+    stepper = ExplicitStep if name in EXPLICIT else RosenbrockStep
 
     def body():
+        system = System(Environment(code, lower(job).problem))
         table, y, between = Array(code.arguments, 0, code.real), system.array(), system.array()
         t, length, y[0] = table[0], table[1], table[2]
-        system.direction.value = code.number(1)
-        step = Step(system, tableau, t, t + length, y, system.rates(t, y))
+        system.env.direction.value = code.number(1)
+        step = stepper(system, METHODS[name], t, t + length, y, system.rates(t, y))
         table[0] = step.y_new[0]
-        step.dense_output().evaluate(t + theta * length, into=between)
+        step.dense_output().evaluate(t + theta * length, system.components(), between)
         table[1] = between[0]
 
     code.entry("step", body)
@@ -48,13 +52,13 @@ def step_errors(tableau, lengths, theta):
 @pytest.mark.parametrize("name", METHODS)
 def test_order_of_steps_and_of_dense_output(name):
     tableau = METHODS[name]
-    lengths = {5: 0.04, 8: 0.1}[tableau.order] * 1.2 ** np.arange(4)
-    errors = list(step_errors(tableau, lengths, theta=0.37))
+    lengths = {4: 0.02, 5: 0.04, 8: 0.1}[tableau.order] * 1.2 ** np.arange(4)
+    errors = list(step_errors(name, lengths, theta=0.37))
     orders = np.polyfit(np.log(lengths), np.log(errors), 1)[0] - 1
     assert orders == pytest.approx([tableau.order, DENSE_ORDERS[name]], abs=0.5)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", EXPLICIT)
 def test_tableau_is_consistent(name):
     tableau = METHODS[name]
     for node, row in tableau.stages + tableau.dense_stages:

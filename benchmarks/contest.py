@@ -1,0 +1,76 @@
+"""One core each, at equal achieved error. Every contender runs in its best configuration."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+ROUNDS = 5
+HEAD = (
+    "| job | solver | best configuration | tolerance | error | µs a member | ratio |\n"
+    "|---|---|---|---|---|---|---|"
+)
+
+
+@dataclass
+class Contender:
+    name: str
+    configurations: Iterable
+    """Each a label, and a function from a tolerance to a function from members to the answer."""
+    members: np.ndarray
+    """Those that it is timed on. A slow solver gets fewer, over the same range."""
+
+
+@dataclass
+class Entry:
+    contender: Contender
+    configuration: str
+    tolerance: float
+    error: float
+    solve: Callable
+
+    def microseconds(self):
+        began = time.perf_counter()
+        self.solve(self.contender.members)
+        return (time.perf_counter() - began) / len(self.contender.members) * 1e6
+
+
+@dataclass
+class Contest:
+    name: str
+    checked: np.ndarray
+    error: Callable
+    """Of an answer for the `checked` members."""
+    target: float
+    tolerances: np.ndarray
+
+    def best_entry(self, contender):
+        """The fastest configuration, each at the loosest tolerance that reaches the target."""
+        entries, loosest = [], {}
+        for label, prepare in contender.configurations:
+            # A label's last number is a chunk size, which does not change the error.
+            method = label.rstrip("0123456789")
+            for tolerance in self.tolerances[loosest.get(method, 1) >= self.tolerances]:
+                solve = prepare(tolerance)
+                if (achieved := self.error(solve(self.checked))) <= self.target:
+                    entries.append(Entry(contender, label, tolerance, achieved, solve))
+                    loosest[method] = tolerance
+                    break
+        return min(entries, key=lambda entry: min(entry.microseconds() for _ in range(3)))
+
+    def run(self, contenders):
+        entries = [self.best_entry(contender) for contender in contenders]
+        for entry, taken in zip(entries, medians := medians_of(entries), strict=True):
+            print(
+                f"| {self.name} | {entry.contender.name} | {entry.configuration}"
+                f" | {entry.tolerance:.1e} | {entry.error:.1e} | {taken:,.2f}"
+                f" | {taken / medians[0]:.1f} |",
+                flush=True,
+            )
+        return entries
+
+
+def medians_of(entries):
+    """Rounds take turns, so that a slow spell of the machine falls on everyone."""
+    return np.median([[entry.microseconds() for entry in entries] for _ in range(ROUNDS)], axis=0)
