@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 
-PINNED = dict.fromkeys(("race", "stiff", "gradients", "sizes", "precision"), True)
-PINNED |= {"scaling": False, "service": False}
+PINNED = dict.fromkeys(("race", "stiff", "gradients", "sizes", "precision", "nuts"), True)
+PINNED |= dict.fromkeys(("routing", "scaling", "service", "gpu"), False)
 
 
 def main(names):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sensemble_solvers import __version__
 from sensemble_solvers.errors import JobError, JobFailedError, JobTimeoutError, SensembleError
 from sensemble_solvers.result import Result
-from sensemble_solvers.spec import Job
+from sensemble_solvers.spec import Job, Model
 
 from ._errors import (
     AuthenticationError,
@@ -17,9 +17,11 @@ from ._errors import (
     ServerError,
     UnreachableError,
 )
-from ._run import run
+from ._run import plan, run
 
 if TYPE_CHECKING:
+    from . import jax as jax
+    from . import torch as torch
     from ._remote.awaitable import AsyncClient
     from ._remote.blocking import Client
 
@@ -34,12 +36,14 @@ __all__ = [
     "JobFailedError",
     "JobTimeoutError",
     "LimitError",
+    "Model",
     "NotFoundError",
     "Result",
     "SensembleError",
     "ServerError",
     "UnreachableError",
     "__version__",
+    "plan",
     "run",
 ]
 
@@ -47,6 +51,8 @@ _LOADED_ON_USE = {"Client": "._remote.blocking", "AsyncClient": "._remote.awaita
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("jax", "torch"):
+        return importlib.import_module(f".{name}", __name__)
     if name not in _LOADED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_LOADED_ON_USE[name], __name__), name)

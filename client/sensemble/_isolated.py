@@ -5,11 +5,15 @@ import queue
 import threading
 from typing import Any
 
+from sensemble_solvers.analyses.tally import Tally
+from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.contract import Engine
 from sensemble_solvers.errors import JobFailedError, SensembleError
+from sensemble_solvers.execution import EXPERIENCE
+from sensemble_solvers.lowering import Task
 from sensemble_solvers.progress import Monitor, Progress
-from sensemble_solvers.result import Result
-from sensemble_solvers.spec import Job
+from sensemble_solvers.result import Result, Route
+from sensemble_solvers.routing import Place
 
 from ._process import Child
 
@@ -34,19 +38,21 @@ class _Process:
             self.messages.put(EOFError(self.child.wait()))
 
 
-def run_isolated(engine: Engine, job: Job, monitor: Monitor) -> Result:
+def run_isolated(task: Task, route: Route, monitor: Monitor) -> tuple[Result, Tally]:
     """A process that dies is replaced, and the job starts again. Jobs take turns."""
+    engine = ENGINES[route.engine]
     with _turn:
         for _ in range(_ATTEMPTS):
             if engine.name not in _processes:
                 _processes[engine.name] = _Process(engine)
             is_reusable = False
             try:
-                outcome, is_reusable = _ask(_processes[engine.name], job, monitor)
+                outcome, is_reusable = _ask(_processes[engine.name], (task.job, route), monitor)
             finally:
                 if not is_reusable:  # Killing is also the only way to stop a kernel.
                     _processes.pop(engine.name).child.kill()
-            if isinstance(outcome, Result):
+                    EXPERIENCE.forget(Place(route.engine, route.device))
+            if isinstance(outcome, tuple):
                 return outcome
             if isinstance(outcome, SensembleError):
                 raise outcome
@@ -57,9 +63,9 @@ def run_isolated(engine: Engine, job: Job, monitor: Monitor) -> Result:
     )
 
 
-def _ask(process: _Process, job: Job, monitor: Monitor) -> tuple[Any, bool]:
+def _ask(process: _Process, order: Any, monitor: Monitor) -> tuple[Any, bool]:
     """A result, an error or how the process ended; and whether it can take another job."""
-    threading.Thread(target=process.child.send, args=(job,), daemon=True).start()
+    threading.Thread(target=process.child.send, args=(order,), daemon=True).start()
     phase, done = "compiling", 0
     while True:
         monitor.report(phase, done)

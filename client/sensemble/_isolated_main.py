@@ -6,7 +6,9 @@ from typing import Any
 from sensemble_solvers import devices
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.errors import SensembleError
-from sensemble_solvers.execution import execute
+from sensemble_solvers.execution import solve_whole
+from sensemble_solvers.lowering import lower
+from sensemble_solvers.progress import Monitor
 
 from ._process import connect_to_parent
 
@@ -15,9 +17,14 @@ def main() -> None:
     parent = connect_to_parent()
     while True:
         try:
-            outcome: Any = execute(parent.receive(), parent.send)
-            device, transfers = outcome.route.device, outcome.transfers
-            outcome.arrays = {n: devices.to_host(a, device, transfers) for n, a in outcome.items()}
+            job, route = parent.receive()
+            task = lower(job)
+            outcome: Any = solve_whole(task, route, Monitor(task.members.size, parent.send))
+            result, transfers = outcome[0], outcome[0].transfers
+            result.arrays = {
+                n: devices.to_host(a, route.device, transfers) for n, a in result.items()
+            }
+            del result
         except SensembleError as error:
             outcome = error
         except EOFError:

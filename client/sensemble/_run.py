@@ -1,6 +1,8 @@
-"""Running a job in this process."""
+"""Running a job on this machine, or planning to."""
 
-from sensemble_solvers.execution import execute
+from typing import Any
+
+from sensemble_solvers import execution
 from sensemble_solvers.result import Result
 
 from ._isolated import run_isolated
@@ -22,4 +24,12 @@ def run(job: JobLike, *, progress: bool | Listener = False) -> Result:
     """
     checked = as_job(job)
     with listening(progress) as listener:
-        return execute(checked, listener, run_isolated)
+        return execution.execute(checked, listener, run_isolated)
+
+
+def plan(job: JobLike) -> dict[str, Any]:
+    """Where `run` would solve a job, for how long, and why not elsewhere. Nothing is compiled.
+
+    The keys are `route`, `members`, `estimate` and `alternatives`.
+    """
+    return execution.plan(as_job(job))

@@ -40,6 +40,15 @@ function copy_to(target::Int, source::Int)
     foreach(handle -> wait_for(get_backend(OBJECTS[handle])), (target, source))
 end
 
+"Between two arrays on one device. Rows are the last axis here, and count from 0."
+function copy_rows(target::Int, at::Int, source::Int, from::Int, count::Int)
+    to, array = OBJECTS[target], OBJECTS[source]
+    row = length(array) ÷ size(array, ndims(array))
+    copyto!(to, at * row + 1, array, from * row + 1, count * row)
+    wait_for(get_backend(to))
+    return nothing
+end
+
 """
 Bind a model to its arguments, which are names and values in turn. Arrays come as handles, and
 `defaults`, `columns` and `atol` become static.

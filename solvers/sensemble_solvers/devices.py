@@ -1,5 +1,10 @@
-"""Where arrays live. Every copy between the host and a device is counted here."""
+"""Where arrays live. Every copy between the host and a device is made or counted here."""
 
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import os
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +16,10 @@ from .errors import JobError
 from .records import Record
 
 HOST = "cpu"
-_DLPACK_HOST_KINDS = (1, 3)  # Ordinary and page-locked memory.
+PREALLOCATION = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_PLATFORMS = {"cuda": "gpu", "rocm": "gpu", "mps": "metal"}
+_DLPACK_PLATFORMS = {1: "cpu", 2: "gpu", 3: "cpu", 8: "metal", 10: "gpu", 11: "cpu", 13: "gpu"}
+"""Page-locked memory is the host's, and managed memory the card's."""
 
 
 @dataclass
@@ -26,49 +34,89 @@ def is_host(device: str) -> bool:
     return device in (HOST, "cpu:0")
 
 
+def platform_of(device: str) -> str:
+    return device.partition(":")[0]
+
+
 def canonical(device: str) -> str:
     """One spelling for each device: `gpu` and `cuda:0` are `gpu:0`."""
-    platform, _, index = device.partition(":")
-    name = f"{'gpu' if platform == 'cuda' else platform}:{int(index or 0)}"
+    platform, _, index = device.lower().partition(":")
+    name = f"{_PLATFORMS.get(platform, platform)}:{int(index or 0)}"
     return device if device == "auto" else HOST if is_host(name) else name
 
 
 def library_of(array: Any) -> str | None:
-    """`jax` or `torch` for an array of theirs. Neither is imported to find out."""
-    for library, class_name in (("jax", "Array"), ("torch", "Tensor")):
+    """`jax`, `torch` or `cupy` for an array of theirs. None is imported to find out."""
+    for library, class_name in (("jax", "Array"), ("torch", "Tensor"), ("cupy", "ndarray")):
         array_class = getattr(sys.modules.get(library), class_name, None)
         if array_class and isinstance(array, array_class):
             return library
     return None
 
 
-def accelerator_holding(array: Any) -> str | None:
-    """The name of the accelerator that holds `array`, or None for host memory."""
+def is_traced(array: Any) -> bool:
+    return library_of(array) == "jax" and isinstance(array, sys.modules["jax"].core.Tracer)
+
+
+def holders_of(array: Any) -> list[str]:
+    """The devices that hold an array. A sharded one has several."""
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
-        return None
-    if array.__dlpack_device__()[0] in _DLPACK_HOST_KINDS:
-        return None
-    return str(getattr(array, "device", "an accelerator"))
+        return [HOST]
+    match library_of(array):
+        case "jax":
+            return sorted(map(jax_device_name, array.devices()))
+        case "torch":
+            return [canonical(str(array.device))]
+    kind, index = array.__dlpack_device__()
+    platform = _DLPACK_PLATFORMS.get(int(kind), f"dlpack{int(kind)}")
+    return [HOST if platform == "cpu" else f"{platform}:{index}"]
+
+
+def is_resident(array: Any) -> bool:
+    """Whether it lies on a device other than the host."""
+    return not isinstance(array, np.ndarray) and holders_of(array) != [HOST]
+
+
+def type_name(array: Any) -> str:
+    return str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.")
 
 
 def as_numpy(array: Any) -> NDArray[Any]:
     """A NumPy view of a host array, or a copy of a device's. Masked entries become NaN."""
     if isinstance(array, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(array), np.nan, array.data)
-    if library_of(array) == "torch":
-        array = array.detach().cpu()
+    match library_of(array):
+        case "torch":
+            array = array.detach().cpu()
+        case "jax":
+            array = sys.modules["jax"].device_get(array)
+        case "cupy":
+            array = array.get()
     return np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)
 
 
-def as_library(array: Any, library: str | None) -> Any:
-    """A host array as `library`'s array, in the same precision."""
-    if library is None or not isinstance(array, np.ndarray):
-        return array
-    if library == "torch":
-        return sys.modules["torch"].from_numpy(array)
-    jax = sys.modules["jax"]
+def adopt(array: Any) -> Any:
+    """A device's array as JAX's, over the same memory if that is laid out in rows."""
+    match library_of(array):
+        case "jax":
+            return array
+        case "torch":
+            array = array.detach().contiguous()
+        case "cupy":
+            array = sys.modules["cupy"].ascontiguousarray(array)
+    jax = load_jax()
     with jax.enable_x64(True):
-        return jax.device_put(array, jax_device(HOST))
+        return jax.dlpack.from_dlpack(array)
+
+
+def as_library(array: Any, library: str | None) -> Any:
+    """An array as `library`'s, where it is and in the same precision."""
+    if library is None or library_of(array) == library:
+        return array
+    if library == "jax":
+        with sys.modules["jax"].enable_x64(True):
+            return sys.modules["jax"].device_put(array, jax_device(HOST))
+    return sys.modules[library].from_dlpack(array)
 
 
 def count_upload(size: int, device: str, transfers: Transfers) -> None:
@@ -77,44 +125,70 @@ def count_upload(size: int, device: str, transfers: Transfers) -> None:
         transfers.host_to_device += size
 
 
-def to_device(array: NDArray[Any], device: str, transfers: Transfers) -> Any:
-    import jax
+def to_device(arrays: Any, device: str, transfers: Transfers) -> Any:
+    """A tree of arrays as JAX's, in their own precision. Those that are JAX's already stay."""
+    jax, target = load_jax(), jax_device(device)
 
-    count_upload(array.nbytes, device, transfers)
-    return jax.device_put(array, jax_device(device))
+    def place(array: Any) -> Any:
+        if isinstance(array, jax.Array):
+            return array
+        count_upload(array.nbytes, device, transfers)
+        return jax.device_put(array, target)
+
+    with jax.enable_x64(True):
+        return jax.tree.map(place, arrays)
 
 
 def to_host(array: Any, device: str, transfers: Transfers) -> NDArray[Any]:
-    if not is_host(device) and not isinstance(array, np.ndarray):
-        transfers.device_to_host += array.nbytes
-    return np.asarray(array)
+    if isinstance(array, np.ndarray):
+        return array
+    copy = as_numpy(array)
+    transfers.device_to_host += 0 if is_host(device) else copy.nbytes
+    return copy
+
+
+@functools.cache
+def has_jax_plugin() -> bool:
+    """Without one JAX has only the CPU, which spares importing it to ask."""
+    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))) or bool(
+        importlib.metadata.entry_points(group="jax_plugins")
+    )
+
+
+def load_jax() -> Any:
+    """If the caller does not use JAX, it must not reserve most of their card."""
+    if "jax" not in sys.modules and has_jax_plugin() and PREALLOCATION not in os.environ:
+        os.environ[PREALLOCATION] = "false"
+        try:
+            importlib.import_module("jax").local_devices()
+        finally:
+            del os.environ[PREALLOCATION]
+    return importlib.import_module("jax")
 
 
 def jax_device(name: str) -> Any:
-    """The JAX device called `name`, such as `gpu:1`; for `auto`, JAX's first choice."""
-    import jax
-
-    platform, _, index = name.partition(":")
-    try:
-        return jax.local_devices(backend=None if name == "auto" else platform)[int(index or 0)]
-    except (RuntimeError, IndexError):
+    """The JAX device called `name`, such as `gpu:1`."""
+    if (device := _jax_devices().get(name)) is None:
         raise JobError(
             "solver.device",
             f"JAX finds no {name} here, only {', '.join(jax_device_names())}. Choose one of those,"
             " or install the build of JAX for your accelerator.",
-        ) from None
+        )
+    return device
 
 
 def jax_device_name(device: Any) -> str:
-    import jax
-
-    return canonical(
-        f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
-    )
+    return next(name for name, known in _jax_devices().items() if known == device)
 
 
 def jax_device_names() -> list[str]:
-    import jax
+    return list(_jax_devices())
 
-    found = [*jax.local_devices(), *jax.local_devices(backend="cpu")]
-    return list(dict.fromkeys(map(jax_device_name, found)))
+
+def _jax_devices() -> dict[str, Any]:
+    jax = load_jax()
+    return {
+        canonical(f"{device.platform}:{index}"): device
+        for backend in (None, "cpu")
+        for index, device in enumerate(jax.local_devices(backend=backend))
+    }

@@ -13,14 +13,25 @@ from .errors import SensembleError
 _CGROUP = Path("/sys/fs/cgroup")
 
 
+def whole_setting(name: str, default: int) -> int:
+    if not (setting := os.environ.get(name)):
+        return default
+    if not setting.isdecimal() or int(setting) < 1:
+        raise SensembleError(
+            f"{name} is {setting!r}. Set it to a whole number from 1, or unset it."
+        )
+    return int(setting)
+
+
+def adjoint_budget() -> int:
+    """The bytes of tape and checkpoints that each thread may hold."""
+    return 1_000_000 * whole_setting("SENSEMBLE_ADJOINT_MB", 64)
+
+
 def usable_cores() -> int:
     """`SENSEMBLE_THREADS`, or else the cores that affinity and a container's quota leave."""
-    if setting := os.environ.get("SENSEMBLE_THREADS"):
-        if not setting.isdecimal() or int(setting) < 1:
-            raise SensembleError(
-                f"SENSEMBLE_THREADS is {setting!r}. Set it to a whole number from 1, or unset it."
-            )
-        return int(setting)
+    if threads := whole_setting("SENSEMBLE_THREADS", 0):
+        return threads
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min(cores, _core_quota() or cores)

@@ -3,14 +3,17 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .symbolic.derivatives import sparse_jacobian
+from .symbolic.functions import RULES, is_small_power
 from .symbolic.graph import TIME, ZERO, Expr, fingerprint, is_finite, symbols, walk, where
 
 _POLYNOMIAL = frozenset({"add", "subtract", "multiply", "negative"})
+_LIBRARY_CALL = 15
 HALT, TIMER, DUE = range(3)
 """The discrete variables that engines read: a status that ends the member unless it is 0, the clock
 of the next timed jump, and whether to jump (again) before the next step."""
@@ -73,6 +76,12 @@ class Problem:
         return f"{sizes}{fingerprint(roots)}"
 
     @cached_property
+    def operations(self) -> int:
+        """About as many as one evaluation of the rates costs in additions."""
+        nodes = [node for node in walk(self.rates) if node.args]
+        return sum(_LIBRARY_CALL if _is_dear(node) else 1 for node in nodes)
+
+    @cached_property
     def is_forced(self) -> bool:
         """Whether a rate or a root depends on the time itself."""
         crossed = [self.jumps.crossed] if self.jumps else []
@@ -104,6 +113,12 @@ class Problem:
         return shapes | {"jacobian": (save_count, outputs, wrt)} if wrt else shapes
 
 
+def _is_dear(node: Expr) -> bool:
+    if node.op == "pow":
+        return not is_small_power(node.args[1].number)
+    return node.op in RULES and node.op not in _POLYNOMIAL
+
+
 def _unless_infinite(entry: Expr) -> Expr:
     is_polynomial = all(node.op in _POLYNOMIAL for node in walk([entry]) if node.args)
     return entry if is_polynomial else where(is_finite(entry), entry, 0)
@@ -128,39 +143,60 @@ class Clock:
     """[row, time]: where each sorted save time stands in the result."""
 
 
-@dataclass(frozen=True)
-class Resident:
-    """The ensemble's whole table [member, column], which the engine already holds on its device."""
+class Block(NamedTuple):
+    """Columns of numbers on any device. The batch's members have the rows from `first_row` on.
 
-    table: Any
-    first_row: int
+    An array with one row serves every member.
+    """
+
+    array: Any
+    first_row: Any = 0
+
+
+class Rows(NamedTuple):
+    """The first `size` of `indices`, which lie where the engine's arrays are computed on."""
+
+    indices: Any
+    size: int
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The numbers of some members, all in the job's precision."""
+    """The numbers of some members. NumPy's arrays have the job's precision."""
 
     size: int
     defaults: NDArray[Any]
     """[input]."""
-    columns: dict[int, NDArray[Any]]
-    """The inputs that vary, each [member]."""
+    varied: list[int]
+    """The inputs that the members' columns stand for."""
+    members: list[Block]
+    """Each [member] or [member, column]."""
     clock: Clock
-    data: list[NDArray[Any]]
-    """Each [row, time], in the result's order of times."""
+    data: list[Block]
+    """Each [time], [member, time] or [member, time, column], in the result's order of times."""
     table: NDArray[Any]
     """What `entry` and `rank` read. It is never empty."""
     rtol: float
     atol: NDArray[Any]
     """[state]."""
     max_steps: int
-    resident: Resident | None = None
-    """If given, it has the values of `columns`, which need not be copied to the device."""
     patience: float = math.inf
     """An explicit method gives a stiff member up if it has more steps than this still to go."""
-    rows: NDArray[Any] | None = None
+    rows: Rows | None = None
     """If given, only these members are solved."""
 
     @property
     def count(self) -> int:
-        return self.size if self.rows is None else len(self.rows)
+        return self.size if self.rows is None else self.rows.size
+
+    def member_columns(self) -> list[NDArray[Any]]:
+        """Each [member], if the blocks are on the host."""
+        return [c for array, _ in self.members for c in (array.T if array.ndim == 2 else [array])]
+
+    def data_columns(self) -> list[NDArray[Any]]:
+        """Each [row, time], if the blocks are on the host."""
+        return [
+            column
+            for array, _ in self.data
+            for column in (array.transpose(2, 0, 1) if array.ndim == 3 else [np.atleast_2d(array)])
+        ]

@@ -27,10 +27,16 @@ class Monitor:
     ) -> None:
         self._total, self._listener, self._timeout = total, listener, timeout
         self._began = time.monotonic()
+        self.interruption: Exception | None = None
+        """What the listener raised, which is no failure of the engine."""
 
     def report(self, phase: str, done: int) -> None:
         if self._listener:
-            self._listener(Progress(phase, done, self._total))
+            try:
+                self._listener(Progress(phase, done, self._total))
+            except Exception as error:
+                self.interruption = error
+                raise
         if self._timeout and done < self._total and time.monotonic() - self._began > self._timeout:
             raise timeout_error(self._timeout, Progress(phase, done, self._total))
 

@@ -3,9 +3,6 @@
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 
 class Status(IntEnum):
     OK = 0
@@ -46,16 +43,18 @@ _EXPLANATIONS = {
 }
 
 
-def explain_failures(status: NDArray[Any]) -> list[str]:
-    """A line for each cause of failure: how many members, the first, and what to try."""
-    if status.max(initial=0) < FIRST_FAILURE:
-        return []
-    lines = []
-    for code, (cause, remedy) in _EXPLANATIONS.items():
-        failed = status == code
-        if count := np.count_nonzero(failed):
-            lines.append(
-                f"{count:,} of {len(status):,} members {cause} (status {code.value}; the first is"
-                f" member {failed.argmax()}). {remedy}"
-            )
-    return lines
+def count_failures(xp: Any, status: Any) -> Any:
+    """For each cause of failure, how many members it has and the first of them."""
+    masks = [status == code.value for code in _EXPLANATIONS]
+    return xp.asarray([[mask.sum(), mask.argmax()] for mask in masks], "int32")
+
+
+def explain_failures(counts: Any, members: int) -> list[str]:
+    return [
+        f"{count:,} of {members:,} members {cause} (status {code.value}; the first is"
+        f" member {first}). {remedy}"
+        for (code, (cause, remedy)), (count, first) in zip(
+            _EXPLANATIONS.items(), counts, strict=True
+        )
+        if count
+    ]

@@ -94,7 +94,7 @@ def test_a_job_that_keeps_killing_workers_fails_and_its_neighbour_does_not(
     start_server, undisturbed
 ):
     server = start_server()
-    culprit = server.client.submit(endless())
+    culprit = server.client.submit(endless(engine="fused"))
     for crash in range(1, 4):
         solving(server, culprit)
         if crash == 1:

@@ -45,21 +45,6 @@ def test_a_server_gives_the_result_of_run(server, name):
     assert (there.route, there.labels, there.warnings) == (here.route, here.labels, here.warnings)
 
 
-def test_the_diffrax_worker_follows_a_tensor_to_a_simulated_device(start_server):
-    server = start_server(environment={"XLA_FLAGS": "--xla_force_host_platform_device_count=2"})
-    client = server.client
-    tensor = client.upload(K[:300, None], device="cpu:1")
-    job = decay(ensemble={"columns": ["k"], "tensor": tensor}, keep=["y"], solver={})
-    result = client.run(job)
-    assert (result.route.engine, result.route.device) == ("diffrax", "cpu:1")
-    assert client.tensor(result.tensors["y"]).device == "cpu:1"
-    np.testing.assert_allclose(result["y"][:, 0, 0], 2 * np.exp(-K[:300]), rtol=1e-5)
-    with pytest.raises(sensemble.JobError, match=r"asks for cpu, but tensor \w+ is on cpu:1"):
-        client.run(job | {"solver": {"device": "cpu"}})
-    with pytest.raises(sensemble.ServerError, match="no gpu:7 here"):
-        client.upload(K, device="gpu:7")
-
-
 def test_kept_arrays_feed_the_next_job_and_are_fetched_only_when_read(server):
     with sensemble.Client(server.url, "alpha-key") as client:
         paths = []

@@ -11,7 +11,7 @@ from sensemble_solvers.errors import JobError, SensembleError
 from sensemble_solvers.execution import require_room
 from sensemble_solvers.formats.job_file import parse_job_bytes, parse_json
 from sensemble_solvers.lowering import Task, lower
-from sensemble_solvers.routing import choose_engine
+from sensemble_solvers.routing import Inventory, Plan, make_plan
 from sensemble_solvers.spec import Job
 
 from ..faults import Fault
@@ -38,9 +38,33 @@ def admit(service: Service, owner: str, key: str | None, body: bytes, is_json: b
     return row
 
 
+def plan(service: Service, owner: str, body: bytes, is_json: bool) -> dict[str, Any]:
+    task, tensors = _lower(service, owner, _parse(body, is_json)[0])
+    return _plan(service, task, tensors, is_thorough=True).document(task)
+
+
 def _check(service: Service, owner: str, body: bytes, is_json: bool) -> NewJob:
-    settings = service.settings
     document, spec = _parse(body, is_json)
+    task, tensors = _lower(service, owner, document)
+    found = _plan(service, task, tensors, is_thorough=False)
+    place, *others = (option.place for option in found.options)
+    fallbacks = others if task.job.solver.engine == "auto" else []
+    return NewJob(
+        spec,
+        place.engine,
+        place.device,
+        task.members.size,
+        task.member_bytes,
+        task.result_bytes + task.real_bytes(task.job.keep or ()) * task.members.size,
+        task.job.solver.timeout,
+        list(tensors),
+        {"reasons": found.reasons, "fallbacks": fallbacks, "failures": []},
+    )
+
+
+def _lower(service: Service, owner: str, document: Any) -> tuple[Task, dict[str, str]]:
+    """With the device of each tensor."""
+    settings = service.settings
     _require_shallow(document, settings.max_nesting)
     tensors = _OwnTensors(service, owner)
     task = lower(Job.model_validate(document), tensors)
@@ -51,18 +75,16 @@ def _check(service: Service, owner: str, body: bytes, is_json: bool) -> NewJob:
             f" {settings.max_members:,}. Split the job.",
         )
     require_room(task, settings.max_result_bytes, "this server's limit")
-    task = task.on_device(_device(task, tensors.devices))
-    engine = choose_engine(task)[0].name
-    return NewJob(
-        spec,
-        engine,
-        _settle(service, engine, task.job.solver.device),
-        task.members.size,
-        task.member_bytes,
-        task.result_bytes + task.real_bytes(task.job.keep or ()) * task.members.size,
-        task.job.solver.timeout,
-        list(tensors.devices),
+    return task, tensors.devices
+
+
+def _plan(service: Service, task: Task, tensors: dict[str, str], is_thorough: bool) -> Plan:
+    dispatcher, pin = service.dispatcher, _pin(task, tensors)
+    inventory = Inventory(
+        lambda name: next(e for e in service.executor.engines() if e.name == name)
     )
+    holders = dispatcher.holders_of(tensors, pin[1]) if pin else []
+    return make_plan(task, inventory, dispatcher.experience, pin, holders, is_thorough)
 
 
 def _parse(body: bytes, is_json: bool) -> tuple[Any, bytes]:
@@ -101,9 +123,9 @@ class _OwnTensors:
         return self._store.files.read_tensor(tensor_id, verify=False)
 
 
-def _device(task: Task, tensors: dict[str, str]) -> str:
+def _pin(task: Task, tensors: dict[str, str]) -> tuple[str, str] | None:
     """A job follows its tensors that are on an accelerator."""
-    device, holder = devices.canonical(task.job.solver.device), "the job asks for"
+    device, holder, pin = devices.canonical(task.job.solver.device), "the job asks for", None
     for tensor_id, place in tensors.items():
         if not devices.is_host(place):
             if device not in ("auto", place):
@@ -113,19 +135,8 @@ def _device(task: Task, tensors: dict[str, str]) -> str:
                     " tensors on one device, and leave solver.device on auto.",
                 )
             device, holder = place, f"tensor {tensor_id} is on"
-    return device
-
-
-def _settle(service: Service, engine: str, device: str) -> str:
-    if engine == "fused":  # Known without loading the engines, which takes seconds.
-        return devices.HOST
-    info = next(info for info in service.executor.engines() if info.name == engine)
-    if not info.available:
-        raise JobError("solver.engine", info.detail)
-    if device != "auto" and device not in info.devices:
-        reason = f"{engine} finds no {device} here. Choose from {', '.join(info.devices)}."
-        raise JobError("solver.device", reason)
-    return info.devices[0] if device == "auto" else device
+            pin = pin or (f"tensor {tensor_id}", place)
+    return pin
 
 
 def require_device(service: Service, device: str) -> None:

@@ -12,7 +12,7 @@ from sensemble_solvers import __version__
 from ..settings import Settings
 from ..workers.executor import Executor
 from ..workers.local import LocalExecutor
-from . import jobs, results, status, tensors
+from . import jobs, plans, results, status, tensors
 from .guard import Guard
 from .openapi import describe
 from .problems import report_errors_as_problems
@@ -38,7 +38,7 @@ def create_app(settings: Settings, executor: Executor | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (jobs, results, tensors, status):
+    for module in (jobs, plans, results, tensors, status):
         app.include_router(module.router)
     report_errors_as_problems(app)
     app.add_middleware(Guard, settings=settings, metrics=service.metrics)

@@ -24,6 +24,13 @@ def too_large(limit: int, setting: str, remedy: str) -> Fault:
     return Fault("too_large", detail)
 
 
+async def job_body(request: Request, limit: int) -> tuple[bytes, bool]:
+    """With whether it claims to be JSON."""
+    refusal = too_large(limit, "MAX_JOB_BYTES", "Upload large arrays as tensors.")
+    body = b"".join([piece async for piece in pieces_of(request, limit, refusal)])
+    return body, "json" in request.headers.get("content-type", "")
+
+
 async def pieces_of(request: Request, limit: int, refusal: Fault) -> AsyncIterator[bytes]:
     if int(request.headers.get("content-length", 0)) > limit:
         raise refusal

@@ -16,7 +16,7 @@ from ..logs import log
 from ..store.jobs import JobRow
 from ..store.schema import UNFINISHED
 from .admission import admit
-from .bodies import IdempotencyKey, pieces_of, too_large
+from .bodies import IdempotencyKey, job_body
 from .openapi import JOB_BODY
 from .problems import documented
 from .results import inline_result
@@ -59,10 +59,7 @@ async def submit_job(
     inline: Annotated[bool, Query(description="Include a result of up to 64 KiB.")] = False,
 ) -> SubmittedJob:
     """Check a job and queue it. Once this answers, the job survives any crash."""
-    limit = service.settings.max_job_bytes
-    refusal = too_large(limit, "MAX_JOB_BYTES", "Upload large arrays as tensors.")
-    body = b"".join([piece async for piece in pieces_of(request, limit, refusal)])
-    is_json = "json" in request.headers.get("content-type", "")
+    body, is_json = await job_body(request, service.settings.max_job_bytes)
     row = await run_in_threadpool(admit, service, owner, key, body, is_json)
     if wait:
         row = await _once_ended(service, owner, row.id, wait)

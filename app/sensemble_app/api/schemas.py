@@ -42,6 +42,30 @@ class Route(BaseModel):
     reasons: list[str]
 
 
+class Estimate(BaseModel):
+    seconds: float = Field(description="The sum of the three times, queueing apart.")
+    solve_seconds: float
+    transfer_seconds: float
+    compile_seconds: float
+    memory_bytes: int
+    result_bytes: int
+    basis: list[str] = Field(description="Which figures were measured, and which are guesses.")
+
+
+class Alternative(BaseModel):
+    engine: str
+    device: str
+    seconds: float | None = Field(description="Null if it cannot run the job.")
+    reason: str
+
+
+class Plan(BaseModel):
+    route: Route
+    members: int
+    estimate: Estimate
+    alternatives: list[Alternative]
+
+
 class ArrayLayout(BaseModel):
     shape: list[int]
     dtype: str

@@ -10,7 +10,7 @@ from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.errors import quote, suggest
 
 from ..faults import UsageError
-from . import julia_setup
+from . import calibration, julia_setup
 from .options import Json, Server
 from .summary import table
 
@@ -35,6 +35,13 @@ def engines(context: typer.Context, as_json: Json = False, server: Server = None
     print("\n".join(table([["engine", *lists], *rows])), end="\n\n")
     for engine in found:
         print(f"{engine['name']}: {engine['detail']}")
+
+
+@app.command()
+def calibrate() -> None:
+    """Time each engine on each device, so that auto knows this machine."""
+    for line in calibration.calibrate():
+        print(line, flush=True)
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """A result in a few readable lines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,11 @@ _MOST_MEMBERS, _MOST_OUTPUTS, _MOST_WRT = 3, 8, 5
 def summarise(result: Result) -> str:
     arrays = {name: as_numpy(array) for name, array in result.items()}
     route, timings, status = result.route, result.timings, arrays["status"]
-    mode = f", {route.mode} derivatives" if route.mode else ""
     solved = np.count_nonzero(status < FIRST_FAILURE)
     lines = [
-        f"{solved:,} of {len(status):,} members solved in {_duration(timings.solve)}"
-        f" (and {_duration(timings.compile)} to get the kernel).",
-        f"Route: {route.engine} on {route.device}, {route.method}, {route.dtype}{mode}.",
+        f"{solved:,} of {len(status):,} members solved in {duration(timings.solve)}"
+        f" (and {duration(timings.compile)} to get the kernel).",
+        route_line(route),
         "Arrays: " + ", ".join(f"{name}{list(array.shape)}" for name, array in arrays.items()),
     ]
     if stiff := np.count_nonzero(arrays["method"]):
@@ -31,6 +30,11 @@ def summarise(result: Result) -> str:
     if len(status) > _MOST_MEMBERS:
         lines.append(f"\n... and {len(status) - _MOST_MEMBERS:,} more members.")
     return "\n".join(lines + [f"\nWarning: {warning}" for warning in result.warnings])
+
+
+def route_line(route: Mapping[str, Any]) -> str:
+    mode = f", {route['mode']} derivatives" if route["mode"] else ""
+    return "Route: {engine} on {device}, {method}, {dtype}".format_map(route) + f"{mode}."
 
 
 def table(rows: Sequence[Sequence[Any]], align: str = "<") -> list[str]:
@@ -73,5 +77,5 @@ def _member(result: Result, arrays: dict[str, Any], member: int) -> list[str]:
     return table([header, *rows], ">") + ["(and more)"] * more
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"

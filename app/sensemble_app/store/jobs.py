@@ -49,6 +49,8 @@ class NewJob:
     """For the result and the kept arrays, which count against the owner from the start."""
     timeout: float | None
     tensor_ids: Sequence[str]
+    routing: dict[str, Any] | None = None
+    """The `reasons` for its place, the `fallbacks` left to try, and the `failures` so far."""
 
 
 class Jobs:
@@ -84,6 +86,7 @@ class Jobs:
                 "phase": "queued",
                 "engine": job.engine,
                 "device": job.device,
+                "routing": job.routing,
                 "members": job.members,
                 "members_done": 0,
                 "member_bytes": job.member_bytes,

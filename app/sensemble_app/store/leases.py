@@ -72,9 +72,9 @@ class Leases:
                 _insert_chunk(connection, job_id, span)
         return held
 
-    def restart(self, job_id: str) -> bool:
+    def restart(self, job_id: str, **values: Any) -> bool:
         """Forget the job's chunks and its route."""
-        values = {"job_id": job_id, "members_done": 0, "route": None, "build": None}
+        values |= {"job_id": job_id, "members_done": 0, "route": None, "build": None}
         with self._database.writing() as connection:
             held = bool(connection.execute(self._update, values).rowcount)
             if held:

@@ -56,6 +56,7 @@ jobs = Table(
     Column("started_at", Double),
     Column("ended_at", Double),
     Column("expired_at", Double),
+    Column("routing", _Document),
     UniqueConstraint("id", name="jobs_id"),
     UniqueConstraint("owner", "idempotency_key", name="jobs_idempotency"),
     Index("jobs_by_owner", "owner", "serial"),

@@ -3,35 +3,40 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sensemble_solvers import __version__, devices
 from sensemble_solvers.analyses.memberwise import conclude, solve_span
+from sensemble_solvers.analyses.tally import tally
 from sensemble_solvers.engines import ENGINES
-from sensemble_solvers.engines.memo import Memo
 from sensemble_solvers.errors import JobError, JobFailedError
+from sensemble_solvers.execution import is_engine_failure
 from sensemble_solvers.formats.job_file import parse_json
 from sensemble_solvers.formats.results import is_shared
 from sensemble_solvers.lowering import Task, lower
 from sensemble_solvers.progress import Monitor, Progress
 from sensemble_solvers.result import Route, facts_of
-from sensemble_solvers.routing import choose_route
+from sensemble_solvers.routing import named_route, observe
+from sensemble_solvers.spaces import HostSpace
 from sensemble_solvers.spec import Job
 
 from ..faults import Fault, disk_full, is_disk_full
 from ..logs import log
+from ..store.files import Span
 from ..store.ids import derived_id
 from .executor import Dropped, Event, Failed, Finished, Order, Outdated, Progressed
+from .holdings import Holdings
 
 _QUIET_SECONDS = 0.01
 """An order that ends this soon spends no time on reporting progress."""
 _MOST_TASKS = 8
-_tasks: dict[str, Task] = {}
-"""Of jobs between two chunks only, since a task holds its samples and its tensors' files."""
-_resident: Memo[Any] = Memo(capacity=8)
+_Kept = dict[Span, dict[str, Any]]
+"""The arrays to keep, of each chunk so far, on the device."""
+_between_chunks: dict[str, tuple[Task, _Kept]] = {}
+"""Of those jobs only, since a task holds its samples and its tensors' files."""
+_holdings = Holdings()
 
 
 class AbortedError(Exception):
@@ -53,7 +58,7 @@ def run_order(order: Order, report: Callable[[Progressed], None]) -> Event:
         if is_disk_full(error):
             return Failed(order.ticket, "disk_full", str(disk_full()))
         log("chunk failed", logging.ERROR, trace=True, job=order.job_id)
-        message = f"The engine raised {type(error).__name__}. The server's log has the details."
+        message = f"The worker raised {type(error).__name__}. The server's log has the details."
         return Failed(order.ticket, "internal_error", message)
 
 
@@ -62,57 +67,73 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
     build = f"sensemble {__version__}; {engine.build()}"
     if order.build not in (None, build):
         return Outdated(order.ticket)
-    task = _take_task(order)
-    route = Route.from_json(order.route) if order.route else choose_route(task, engine)
+    task, kept = _take_progress(order)
+    route = Route.from_json(order.route or named_route(task, order.place, order.reasons))
 
     def listen(now: Progress) -> None:
         if not engine.reports_regularly or time.perf_counter() - began > _QUIET_SECONDS:
             report(Progressed(order.ticket, now.phase, now.done, dict(route), build))
 
-    began = time.perf_counter()
-    placing = devices.Transfers()
-    task = _with_resident_table(task, order, placing)
-    result, status = solve_span(task, route, slice(*order.span), Monitor(task.members.size, listen))
-    result.arrays = {**result, "status": status}
+    began, placing = time.perf_counter(), devices.Transfers()
+    try:
+        on_device, monitor = (
+            _holdings.into(task, order, placing),
+            Monitor(task.members.size, listen),
+        )
+        result, found = solve_span(on_device, route, slice(*order.span), monitor)
+    except Exception as error:
+        if isinstance(error, AbortedError) or not is_engine_failure(error):
+            raise
+        return _engine_failure(order, error)
     result.transfers.host_to_device += placing.host_to_device
     arrays = {n: devices.to_host(a, route.device, result.transfers) for n, a in result.items()}
     order.files.write_chunk(order.job_id, order.span, arrays, facts_of(result))
     seconds = time.perf_counter() - began - result.timings.compile
+    if task.job.keep and not devices.is_host(route.device):
+        kept[order.span] = {name: result[name] for name in task.job.keep}
+    summary = None
     if order.earlier is None:
-        _keep_task(order.job_id, task)
-        return Finished(order.ticket, seconds, dict(route), build, None)
-    try:
-        return Finished(order.ticket, seconds, dict(route), build, _summarise(order, task))
-    except Fault:
-        if not order.earlier:
-            raise
-        return Outdated(order.ticket)  # A chunk was damaged while the job ran.
+        _leave_progress(order.job_id, task, kept)
+    else:
+        try:
+            summary = _summarise(order, task)
+        except Fault:
+            if not order.earlier:
+                raise
+            return Outdated(order.ticket)  # A chunk was damaged while the job ran.
+        _hold_kept(order, kept, summary["tensors"])
+    seen = observe(task, route, found, result.timings.solve)
+    return Finished(order.ticket, seconds, dict(route), build, summary, seen, _holdings.ids())
 
 
-def _take_task(order: Order) -> Task:
-    if task := _tasks.pop(order.job_id, None):
-        return task
-    job = Job.model_validate(parse_json(order.spec, "job"))
-    return lower(job, order.files.read_tensor).on_device(order.place.device)
+def _engine_failure(order: Order, error: Exception) -> Failed:
+    if isinstance(error, JobFailedError):
+        return Failed(order.ticket, error.code, str(error), is_engines_fault=True)
+    log("engine failed", logging.ERROR, trace=True, job=order.job_id)
+    message = f"The engine raised {type(error).__name__}. The server's log has the details."
+    return Failed(order.ticket, "engine_error", message, is_engines_fault=True)
 
 
-def _keep_task(job_id: str, task: Task) -> None:
-    _tasks[job_id] = task
-    for oldest in list(_tasks)[:-_MOST_TASKS]:
-        _tasks.pop(oldest, None)
+def _take_progress(order: Order) -> tuple[Task, _Kept]:
+    if progress := _between_chunks.pop(order.job_id, None):
+        return progress
+    return lower(Job.model_validate(parse_json(order.spec, "job")), order.files.read_tensor), {}
 
 
-def _with_resident_table(task: Task, order: Order, transfers: devices.Transfers) -> Task:
-    """A parameter tensor goes to the device once, and stays for later chunks and jobs."""
-    tensor_id = task.job.ensemble and task.job.ensemble.tensor
-    if not isinstance(tensor_id, str) or devices.is_host(order.place.device):
-        return task
+def _leave_progress(job_id: str, task: Task, kept: _Kept) -> None:
+    _between_chunks[job_id] = task, kept
+    for oldest in list(_between_chunks)[:-_MOST_TASKS]:
+        _between_chunks.pop(oldest, None)
 
-    def place() -> Any:
-        table = np.ascontiguousarray(order.files.read_tensor(tensor_id, verify=False), task.dtype)
-        return ENGINES[order.place.engine].hold(table, order.place.device, transfers)
 
-    return replace(task, resident_table=_resident.get((tensor_id, task.dtype), place))
+def _hold_kept(order: Order, kept: _Kept, tensors: dict[str, str]) -> None:
+    """Unless a part was lost with an earlier worker. The next job then reads the copy on disk."""
+    spans = [*(order.earlier or ()), order.span]
+    if all(span in kept for span in spans):
+        for name, tensor_id in tensors.items():
+            parts = [kept[span][name] for span in spans]
+            if not isinstance(parts[0], np.ndarray):
+                _holdings.add(tensor_id, ENGINES[order.place.engine].join(parts))
 
 
 def _summarise(order: Order, task: Task) -> dict[str, Any]:
@@ -128,10 +149,14 @@ def _summarise(order: Order, task: Task) -> dict[str, Any]:
     blocks = files.blocks(job_id, spans, range(size), names)
     status, method = np.hstack([np.array([block["status"], block["method"]]) for block in blocks])
     last = files.chunk(job_id, order.span)
-    route, warnings = conclude(task, Route.from_json(last.facts["route"]), status, method)
+    here = HostSpace(devices.HOST, devices.Transfers())
+    found = tally(here, {"status": status, "steps": np.zeros(1)}, method)
+    route, warnings = conclude(task, Route.from_json(last.facts["route"]), found)
+    warnings += last.facts["warnings"]
     facts: dict[str, Any] = last.facts | {"route": dict(route), "warnings": warnings}
     for span in spans[:-1]:
         earlier = files.chunk(job_id, span).facts
+        warnings += earlier["warnings"]
         for group in ("timings", "transfers"):
             facts[group] = {
                 name: value + earlier[group][name] for name, value in facts[group].items()

@@ -5,10 +5,12 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
+from sensemble_solvers.execution import fallback_reasons
 from sensemble_solvers.progress import Progress, timeout_error
+from sensemble_solvers.routing import Experience, Place
 
 from ..logs import log
 from ..store.jobs import JobRow
@@ -49,13 +51,18 @@ class Dispatcher:
         self._jobs: dict[str, Pending] = {}
         self._running: dict[int, Pending] = {}
         self._served: dict[str, int] = {}
+        self._held: dict[Place, frozenset[str]] = {}
+        self.experience = Experience()
         self._tickets = itertools.count(1)
         self._next_tick = self._next_scan = 0.0
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     def start(self) -> None:
         self._leases.release_dead_holders()
-        self._executor.start(lambda event: self._inbox.put(partial(self._hear, event)))
+        self._executor.start(
+            lambda event: self._inbox.put(partial(self._hear, event)),
+            lambda place: self._inbox.put(partial(self._forget, place)),
+        )
         self._thread.start()
 
     def offer(self, row: JobRow) -> None:
@@ -64,6 +71,11 @@ class Dispatcher:
 
     def withdraw(self, job_id: str) -> None:
         self._inbox.put(partial(self._drop, job_id))
+
+    def holders_of(self, tensors: Iterable[str], device: str) -> list[str]:
+        """The engines whose workers on that device hold any of the tensors."""
+        held = self._held.copy().items()
+        return [p.engine for p, ids in held if p.device == device and not ids.isdisjoint(tensors)]
 
     def is_ready(self) -> bool:
         return self._thread.is_alive() and self._executor.is_ready()
@@ -98,6 +110,10 @@ class Dispatcher:
     def _consider(self, row: JobRow) -> None:
         if row.id not in self._jobs:
             self._jobs[row.id] = Pending(row)
+
+    def _forget(self, place: Place) -> None:
+        self.experience.forget(place)
+        self._held.pop(place, None)
 
     def _drop(self, job_id: str) -> None:
         if (job := self._jobs.pop(job_id, None)) and job.running:
@@ -154,6 +170,7 @@ class Dispatcher:
                 span,
                 earlier,
                 job.was_resumed,
+                job.routing["reasons"],
                 route,
                 build,
             )
@@ -179,7 +196,8 @@ class Dispatcher:
         elif isinstance(event, Finished):
             self._finish_chunk(job, span, event)
         elif isinstance(event, Failed):
-            self._fail(job, event.code, event.message)
+            if not (event.is_engines_fault and self._falls_back(job, event.message)):
+                self._fail(job, event.code, event.message)
         elif isinstance(event, Outdated):
             log("job restarted", job=job.id)
             self._leases.restart(job.id)
@@ -192,6 +210,8 @@ class Dispatcher:
         assert job.chunks is not None
         job.fields |= {"members_done": span[1], "crashes": 0, "phase": "solving"}
         job.fields |= {"route": event.route, "build": event.build}
+        self.experience.learn(event.observation, is_new_job=span[0] == 0)
+        self._held[job.place] = event.held
         self._metrics.members.labels(job.place.engine).inc(span[1] - span[0])
         if (summary := event.summary) is None:
             job.chunks.append(span)
@@ -216,17 +236,32 @@ class Dispatcher:
         phase, job.fields["phase"] = job.fields["phase"], "compiling"
         self._leases.renew({job.id: job.fields})
         log("job lost its worker", logging.WARNING, job=job.id, cause=crash.cause)
-        if crashes >= (MOST_CRASHES if crash.alone else MOST_SHARED_CRASHES):
-            self._fail(
-                job,
-                "worker_crashed",
-                f"The worker died {crashes} times in a row, last with {crash.cause} while"
-                f" {phase}. Try another solver.engine. SIGKILL often means that"
-                " memory ran out.",
-            )
+        if crashes < (MOST_CRASHES if crash.alone else MOST_SHARED_CRASHES):
+            return
+        cause = f"The worker died {crashes} times in a row, last with {crash.cause} while {phase}."
+        if not self._falls_back(job, cause):
+            remedy = "Try another solver.engine. SIGKILL often means that memory ran out."
+            self._fail(job, "worker_crashed", f"{cause} {remedy}")
+
+    def _falls_back(self, job: Pending, cause: str) -> bool:
+        """Start the job again in the next place that `auto` chose, if there is one."""
+        if not job.routing["fallbacks"]:
+            return False
+        (engine, device), *rest = job.routing["fallbacks"]
+        failures = [*job.routing["failures"], f"{job.place} failed: {cause}"]
+        routing = {"reasons": fallback_reasons(failures), "fallbacks": rest, "failures": failures}
+        log("job moved", logging.WARNING, job=job.id, engine=engine, device=device)
+        changes = {"crashes": 0, "run_seconds": job.seconds, "routing": routing}
+        self._leases.restart(job.id, engine=engine, device=device, **changes)
+        self._store.files.remove_result(job.id)
+        del self._jobs[job.id]
+        if row := self._store.jobs.find(job.id):
+            self._consider(row)
+        return True
 
     def _fail(self, job: Pending, code: str, message: str) -> None:
         self._drop(job.id)
+        message = "\n".join([message, *job.routing["failures"]])
         if code == "disk_full":  # Recording the failure needs a little room too.
             self._store.files.remove_result(job.id)
         error = {"code": code, "message": message}

@@ -2,18 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from sensemble_solvers.engines.contract import EngineInfo
+from sensemble_solvers.routing import Observation, Place
 
 from ..store.files import Files, Span
-
-
-class Place(NamedTuple):
-    """Each has one worker."""
-
-    engine: str
-    device: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,7 @@ class Order:
     earlier: list[Span] | None
     """With the last chunk, all the others, for the summary."""
     was_resumed: bool
+    reasons: list[str]
     route: dict[str, Any] | None
     build: str | None
     """The route and the software that the earlier chunks ran on."""
@@ -56,12 +51,16 @@ class Finished(Event):
     route: dict[str, Any]
     build: str
     summary: dict[str, Any] | None
+    observation: Observation
+    held: frozenset[str]
+    """The tensors that the worker now has on its device."""
 
 
 @dataclass(frozen=True)
 class Failed(Event):
     code: str
     message: str
+    is_engines_fault: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,8 @@ class Crashed(Event):
 class Executor(Protocol):
     """No method but `engines` may block. Events may come from any thread."""
 
-    def start(self, listener: Callable[[Event], None]) -> None: ...
+    def start(self, listener: Callable[[Event], None], lost: Callable[[Place], None]) -> None:
+        """`lost` is told when a place's worker has ended, with its kernels and its tensors."""
 
     def engines(self) -> list[EngineInfo]: ...
 

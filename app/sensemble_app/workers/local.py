@@ -13,10 +13,11 @@ from sensemble_solvers import devices
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.contract import EngineInfo
 from sensemble_solvers.errors import SensembleError
+from sensemble_solvers.routing import Place
 
 from ..faults import Fault
 from ..logs import log
-from .executor import Crashed, Dropped, Event, Failed, Order, Place, Progressed
+from .executor import Crashed, Dropped, Event, Failed, Order, Progressed
 from .process import READY, SPENT
 
 _ALWAYS_WARM = Place("fused", devices.HOST)
@@ -61,15 +62,17 @@ class LocalExecutor:
         self._engines: list[EngineInfo] | None = None
         self._closed = False
 
-    def start(self, listener: Callable[[Event], None]) -> None:
-        self._listener = listener
+    def start(self, listener: Callable[[Event], None], lost: Callable[[Place], None]) -> None:
+        self._listener, self._lost = listener, lost
         with self._lock:
             self._worker(_ALWAYS_WARM)
 
     def engines(self) -> list[EngineInfo]:
         with self._surveying:
             if self._engines is None:
-                child = Child(f"{__package__}.survey", _environment())
+                child = Child(
+                    f"{__package__}.survey", _environment() | ENGINES["diffrax"].environment()
+                )
                 try:
                     self._engines = list(child.receive())
                 except EOFError:
@@ -86,7 +89,8 @@ class LocalExecutor:
             try:
                 worker = self._worker(order.place)
             except (SensembleError, OSError) as error:
-                self._listener(Failed(order.ticket, "unavailable", f"No worker can start: {error}"))
+                message = f"No worker can start: {error}"
+                self._listener(Failed(order.ticket, "unavailable", message, is_engines_fault=True))
                 return
             worker.tickets.add(order.ticket)
             worker.outbox.put(order)
@@ -146,6 +150,7 @@ class LocalExecutor:
         self._forget(worker)
         worker.outbox.put(None)
         cause = worker.child.wait()
+        self._lost(worker.place)
         level = logging.INFO if worker.was_killed else logging.WARNING
         log("worker ended", level, pid=worker.child.pid, cause=cause)
         alone = len(worker.tickets) == 1

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sensemble_solvers import devices
+from sensemble_solvers.routing import Place
+
 from ..store.files import Span
 from ..store.jobs import JobRow
-from .executor import Place
 
 MOST_CRASHES = 3
 """In a row, with no chunk finished between them, and the last with the worker to itself."""
@@ -42,12 +44,17 @@ class Pending:
     def __post_init__(self) -> None:
         self.id: str = self.row.id
         self.owner: str = self.row.owner
-        self.place = Place(self.row.engine, self.row.device)
         self.adopt(self.row)
 
     def adopt(self, row: JobRow) -> None:
         names = ("phase", "members_done", "run_seconds", "crashes", "route", "build")
         self.row, self.fields = row, {name: getattr(row, name) for name in names}
+        self.place = Place(row.engine, row.device)
+
+    @property
+    def routing(self) -> dict[str, Any]:
+        reasons = [f"{self.place.engine}: chosen when the job was accepted"]
+        return self.row.routing or {"reasons": reasons, "fallbacks": [], "failures": []}
 
     @property
     def seconds(self) -> float:
@@ -78,6 +85,8 @@ class Pending:
         wanted = int(members * min(_CHUNK_SECONDS / max(seconds, 1e-9), _MOST_GROWTH))
         multiple = _FIRST_CHUNK if wanted >= _FIRST_CHUNK else _SMALLEST_CHUNK
         self.chunk_size = max(1, wanted // multiple) * multiple
+        if not devices.is_host(self.place.device):  # There each new size compiles a little.
+            self.chunk_size = 1 << self.chunk_size.bit_length() - 1
         self.seconds_left = seconds * (self.row.members - span[1]) / members
 
 

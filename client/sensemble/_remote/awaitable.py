@@ -53,6 +53,9 @@ class AsyncClient:
     async def submit(self, job: JobLike, *, idempotency_key: str | None = None) -> "AsyncRemoteJob":
         return AsyncRemoteJob(self, await self._drive(self._flows.submit(job, idempotency_key)))
 
+    async def plan(self, job: JobLike) -> dict[str, Any]:
+        return dict(await self._drive(self._flows.plan(job)))
+
     async def job(self, job_id: str) -> "AsyncRemoteJob":
         return AsyncRemoteJob(self, await self._drive(self._flows.describe("jobs", job_id)))
 

@@ -60,6 +60,10 @@ class Client:
         """Queue a job. Submitting it again with the same key returns the first."""
         return RemoteJob(self, self._drive(self._flows.submit(job, idempotency_key)))
 
+    def plan(self, job: JobLike) -> dict[str, Any]:
+        """As `sensemble.plan`, for the server. Large arrays are uploaded, as for `run`."""
+        return dict(self._drive(self._flows.plan(job)))
+
     def job(self, job_id: str) -> "RemoteJob":
         return RemoteJob(self, self._drive(self._flows.describe("jobs", job_id)))
 

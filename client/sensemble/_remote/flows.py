@@ -78,6 +78,9 @@ class Flows(Connection):
     def submit(self, job: JobLike, key: str | None) -> Flow[Any]:
         return (yield from self.json((yield from self.submission(job, key))))
 
+    def plan(self, job: JobLike) -> Flow[Any]:
+        return (yield from self.json(replace((yield from self.submission(job)), path="/v1/plan")))
+
     def run(self, submission: Request, progress: bool | Listener, fetch: Fetch) -> Flow[Result]:
         info = yield from self.json(
             replace(submission, params={"wait": _FIRST_WAIT, "inline": True})

@@ -73,7 +73,7 @@ def _arrays(job: Job) -> Iterator[tuple[tuple[str, ...], Any]]:
     if ensemble := job.ensemble:
         yield ("ensemble", "tensor"), ensemble.tensor
         if ensemble.values:
-            columns = list(ensemble.values.values())
+            columns = [devices.as_numpy(column) for column in ensemble.values.values()]
             yield ("ensemble", "values"), np.stack(columns, 1, dtype=precision_of(columns))
     if isinstance(job.time.save, Tensor | np.ndarray):
         yield ("time", "save"), job.time.save

@@ -5,31 +5,27 @@ They differ only in the problem, so any span of members can be solved apart from
 
 import time
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..lowering import Task
 from ..progress import Monitor
 from ..result import Labels, Result, Route, Timings
 from ..status import explain_failures
 from .passes import Passes, methods_of
+from .tally import Tally
 
 
-def solve_span(
-    task: Task, route: Route, span: slice, monitor: Monitor
-) -> tuple[Result, NDArray[Any]]:
-    """The result for the members in `span`, without warnings, and their statuses on the host."""
+def solve_span(task: Task, route: Route, span: slice, monitor: Monitor) -> tuple[Result, Tally]:
+    """The result for the members in `span`, whose only warnings are about compiling."""
     began = time.perf_counter()
     passes = Passes(task, route, span, monitor)
-    passes.run()
-    save = task.schedule.save
-    arrays = {"t": np.array(save[span] if save.ndim == 2 else save, np.float64), **passes.arrays}
-    arrays["method"] = passes.method
+    found = passes.run()
+    save, arrays = task.schedule.save, passes.arrays
+    arrays["t"] = passes.space.place(np.array(save[span] if save.ndim == 2 else save, np.float64))
     if task.members.generated:
-        arrays["members"] = np.stack(list(passes.batch.columns.values()), axis=1)
-    arrays = {name: arrays[name] for name in task.array_names}
+        table = passes.batch.members[0].array
+        arrays["members"] = passes.space.place(table)
     labels = Labels(
         member=range(span.start, span.stop),
         output=list(task.outline.outputs),
@@ -39,19 +35,19 @@ def solve_span(
     )
     total, compiling = time.perf_counter() - began, passes.compile_seconds
     timings = Timings(compile=compiling, solve=total - compiling, total=total)
-    return Result(arrays, route, labels, timings, passes.transfers), passes.status
+    arrays = {name: arrays[name] for name in task.array_names}
+    return Result(arrays, route, labels, timings, passes.transfers, passes.warnings), found
 
 
-def conclude(
-    task: Task, route: Route, status: NDArray[Any], method: NDArray[Any]
-) -> tuple[Route, list[str]]:
-    """What really ran and what the user should know, given every member's status and method."""
-    if stiff := np.count_nonzero(method):
+def conclude(task: Task, route: Route, tally: Tally) -> tuple[Route, list[str]]:
+    """What really ran and what the user should know, given the tally of all the members."""
+    if tally.stiff:
         explicit, implicit = methods_of(task, route)
         reason = (
-            f"{implicit}: for {stiff:,} of {len(method):,} members, on which {explicit} crawled or"
-            " failed; the array method says which"
+            f"{implicit}: for {tally.stiff:,} of {tally.members:,} members, on which {explicit}"
+            " crawled or failed; the array method says which"
         )
-        ran = implicit if stiff == len(method) else explicit
+        ran = implicit if tally.stiff == tally.members else explicit
         route = replace(route, method=ran, reasons=[*route.reasons, reason])
-    return route, explain_failures(status) + task.equations.warnings + task.settings.warnings
+    failures = [] if tally.failures is None else explain_failures(tally.failures, tally.members)
+    return route, failures + task.equations.warnings + task.settings.warnings

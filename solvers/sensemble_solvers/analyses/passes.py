@@ -5,24 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import devices
-from ..engines import ENGINES
-from ..engines.stiffness import GAVE_UP, patience
+from ..engines import ENGINES, recompiles
+from ..engines.stiffness import fell_short, needs_stiff_method, patience
 from ..lowering import Task
 from ..problem import Batch
 from ..progress import Monitor
 from ..result import Route
-from ..status import FIRST_FAILURE, Status
-
-_NEARLY_AS_FAR = 0.99
+from ..spaces import JaxSpace
+from .tally import Tally, tally
 
 
 def methods_of(task: Task, route: Route) -> list[str]:
     """Those that the job's members may get, the route's own first."""
-    is_auto = task.job.solver.method == "auto"
-    return [route.method, ENGINES[route.engine].stiff_method(task)] if is_auto else [route.method]
+    stiff = ENGINES[route.engine].stiff_method(task, route.device)
+    return [route.method, stiff] if stiff and task.job.solver.method == "auto" else [route.method]
 
 
 class Passes:
@@ -30,38 +28,57 @@ class Passes:
 
     def __init__(self, task: Task, route: Route, span: slice, monitor: Monitor) -> None:
         self._task, self._route, self._span, self._monitor = task, route, span, monitor
-        self._done = 0
-        self.batch, self.methods = task.batch(span), methods_of(task, route)
+        self._engine, self._done = ENGINES[route.engine], 0
         self.transfers, self.compile_seconds = devices.Transfers(), 0.0
+        self.space = self._engine.space(route.device, self.transfers)
+        self.batch, self.methods = task.batch(span, self._generated()), methods_of(task, route)
         self.arrays: dict[str, Any] = {}
-        self.status: NDArray[Any] = np.empty(0)
-        """A copy on the host."""
-        self.method = np.zeros(self.batch.size, np.int8)
+        self.warnings: list[str] = []
 
-    def run(self) -> None:
-        batch = self.batch
-        if len(self.methods) == 1:
-            self._pass(0, batch)
-        else:
-            self._pass(0, replace(batch, patience=patience(self._task.problem, batch.max_steps)))
-            if self.status.max() >= FIRST_FAILURE:
-                self._solve_failures_again()
+    def run(self) -> Tally:
+        batch, may_repeat = self.batch, len(self.methods) > 1
+        if may_repeat:
+            batch = replace(batch, patience=patience(self._task.problem, batch.max_steps))
+        self._pass(0, batch)
+        method = self.space.apply(_nobody, self.arrays["status"])
+        found = tally(self.space, self.arrays, method)
+        if may_repeat and found.failures is not None:
+            method = self._solve_failures_again()
+            found = tally(self.space, self.arrays, method)
+        self.arrays["method"] = method
         self._monitor.report("solving", self._span.stop)
+        return found
 
-    def _solve_failures_again(self) -> None:
-        first_reach, steps = self._reach(), self._on_host("steps")
-        # A flaw at the very start or in the outputs is not the method's.
-        ends = np.broadcast_to(self.batch.clock.ends, steps.shape) - self.batch.clock.start
-        on_the_way = (steps > 0) & (first_reach < ends)
-        crawled = np.isin(self.status, (GAVE_UP, Status.STEP_LIMIT, Status.STEP_TOO_SMALL))
-        rows = np.flatnonzero(crawled | ((self.status == Status.NOT_FINITE) & on_the_way))
-        if not len(rows):
-            return
-        self._pass(1, replace(self.batch, rows=rows))
-        if len(failed := rows[self.status[rows] >= FIRST_FAILURE]):
-            worse = failed[self._reach()[failed] < _NEARLY_AS_FAR * first_reach[failed]]
-            if len(worse):
-                self._pass(0, replace(self.batch, rows=worse))
+    def _generated(self) -> Any:
+        """Recipes compute in float64, which Metal lacks."""
+        recipe, span = self._task.members.recipe, self._span
+        is_able = isinstance(self.space, JaxSpace) and not self._route.device.startswith("metal")
+        if not (recipe and is_able):
+            return None
+        make, arrays = recipe(span.stop - span.start)
+        table = self.space.apply(make, np.asarray(span.start), *arrays)
+        return self.space.apply(_cast, table, np.empty(0, self._task.dtype))
+
+    def _solve_failures_again(self) -> Any:
+        """Gives each member's method."""
+        space, clock = self.space, self.batch.clock
+        start = np.asarray(clock.direction * clock.start, self._task.dtype)
+        first = space.apply(_copy, self.arrays["t_final"])
+        progress = self.arrays["status"], self.arrays["steps"], first
+        stiff = worse = space.apply(
+            needs_stiff_method, *progress, start, clock.direction * clock.ends
+        )
+        if self._repeat(1, stiff):
+            worse = space.apply(
+                fell_short, self.arrays["status"], self.arrays["t_final"], first, start
+            )
+            self._repeat(0, worse)
+        return space.apply(_but_not, stiff, worse)
+
+    def _repeat(self, method: int, wanted: Any) -> bool:
+        if (rows := self.space.rows(wanted)).size:
+            self._pass(method, replace(self.batch, rows=rows))
+        return rows.size > 0
 
     def _pass(self, method: int, batch: Batch) -> None:
         began, first = time.perf_counter(), self._span.start
@@ -76,19 +93,27 @@ class Passes:
 
         waiting(False)
         route = replace(self._route, method=self.methods[method])
-        kernel = ENGINES[route.engine].compile(self._task, route, waiting)
-        self.compile_seconds += time.perf_counter() - began
+        was_compiled = self._engine.is_compiled(self._task, route)
+        kernel = self._engine.compile(self._task, route, waiting)
+        if not was_compiled:
+            self.compile_seconds += time.perf_counter() - began
+            if method == 0:
+                self.warnings += recompiles.note(self._task, route, self._engine)
         report(0)
         self.arrays = kernel(batch, report, self.transfers, self.arrays or None)
-        self.status = self._on_host("status")
-        if batch.rows is not None:
-            self.method[batch.rows] = method
 
-    def _reach(self) -> NDArray[Any]:
-        """How far each member got."""
-        return np.asarray(
-            self._on_host("t_final") * self.batch.clock.direction - self.batch.clock.start
-        )
 
-    def _on_host(self, name: str) -> NDArray[Any]:
-        return devices.to_host(self.arrays[name], self._route.device, self.transfers)
+def _nobody(xp: Any, status: Any) -> Any:
+    return xp.zeros_like(status)
+
+
+def _but_not(xp: Any, some: Any, others: Any) -> Any:
+    return (some & ~others).astype("int8")
+
+
+def _copy(xp: Any, array: Any) -> Any:
+    return xp.copy(array)
+
+
+def _cast(xp: Any, array: Any, like: Any) -> Any:
+    return array.astype(like.dtype)

@@ -1,9 +1,9 @@
 """What every engine provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -13,7 +13,8 @@ from ..lowering import Task
 from ..problem import Batch
 from ..records import Record
 from ..result import Route
-from .memo import Waiting
+from ..spaces import HostSpace
+from .memo import Memo, Waiting
 
 
 class Kernel(Protocol):
@@ -43,20 +44,43 @@ class EngineInfo(Record):
     detail: str
 
 
+class Speed(NamedTuple):
+    """What an engine is taken to cost on a kind of device, until jobs there correct it."""
+
+    start: float
+    """Seconds to load."""
+    compile: float
+    """Seconds for a small model."""
+    call: float
+    """Seconds for a batch, however small."""
+    latency: float
+    """Seconds for each evaluation of the rates, however few members there are."""
+    throughput: float
+    """Operations a second, once it is full."""
+    width: int
+    """The members that fill it."""
+
+
 class Engine(ABC):
     name: ClassVar[str]
     methods: ClassVar[tuple[str, ...]]
+    stiff_methods: ClassVar[tuple[str, ...]]
     modes: ClassVar[tuple[str, ...]]
     concurrency: ClassVar[int] = 32
     """How many threads of one process may run its kernels at once."""
     reports_regularly: ClassVar[bool] = False
     """Its kernels report several times a second, however slow a member is."""
+    takes_held_data: ClassVar[bool] = True
+    """A loss's data may come from `hold`, as a table and a cotangent always may."""
     needs_own_process: ClassVar[bool] = False
     first_import: ClassVar[str | None] = None
     """A module that a process for this engine must import before any other."""
 
-    def refusal(self, task: Task) -> JobError | None:
-        """Why this engine cannot run the task, as far as shows without loading a compiler."""
+    def __init__(self) -> None:
+        self._kernels: Memo[Kernel] = Memo(capacity=64)
+
+    def refusal(self, task: Task, device: str) -> JobError | None:
+        """Why this engine could not run the task on such a device, wherever one exists."""
         method, mode = task.job.solver.method, task.job.analysis.mode
         if method not in ("auto", *self.methods):
             reason = f"{self.name} has no method {quote(method)}. {suggest(method, self.methods)}"
@@ -69,8 +93,23 @@ class Engine(ABC):
             return JobError("analysis.mode", reason)
         return None
 
+    def absence(self) -> str | None:
+        """What must be installed first, if anything."""
+        return None
+
+    def may_have_accelerators(self) -> bool:
+        """A quick look, which loads nothing."""
+        return False
+
     @abstractmethod
     def describe(self) -> EngineInfo: ...
+
+    @abstractmethod
+    def speed(self, task: Task, device: str) -> Speed: ...
+
+    @abstractmethod
+    def working_bytes(self, task: Task, route: Route) -> int:
+        """Roughly, beside the result."""
 
     def environment(self) -> dict[str, str]:
         """Variables to set for a process that is started for this engine."""
@@ -80,9 +119,16 @@ class Engine(ABC):
         """Whether this process holds so much that it cannot free that it should be replaced."""
         return False
 
+    def space(self, device: str, transfers: Transfers) -> HostSpace:
+        return HostSpace(device, transfers)
+
     def hold(self, array: NDArray[Any], device: str, transfers: Transfers) -> Any:
-        """The array on `device`, as this engine's kernels take a resident table."""
+        """The array on `device`, as this engine's kernels take it in a `Block`."""
         return array
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """Arrays from its kernels on a device, one after another, without leaving it."""
+        raise NotImplementedError
 
     @abstractmethod
     def warm_up(self) -> None:
@@ -93,27 +139,42 @@ class Engine(ABC):
         """The software and hardware behind the kernels. If it changes, their last digits may."""
 
     @abstractmethod
-    def route(self, task: Task) -> Route:
-        """Settle whatever the job left on `auto`. The choice never depends on the members."""
+    def route(self, task: Task, device: str) -> Route:
+        """Settle the method and the mode. They never depend on the members, and load nothing."""
 
     @abstractmethod
-    def stiff_method(self, task: Task) -> str:
+    def stiff_method(self, task: Task, device: str) -> str | None:
         """For the members on which `auto`'s explicit method crawls or fails."""
 
-    @abstractmethod
+    def shapes(self, task: Task, route: Route) -> Mapping[str, int]:
+        """The sizes that its kernels are compiled for, each by the job's field behind it."""
+        return {}
+
+    def is_compiled(self, task: Task, route: Route) -> bool:
+        return self._key(task, route) in self._kernels
+
     def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         """A kernel for any batch of the task, from a cache where possible."""
+        return self._kernels.get(self._key(task, route), lambda: self._make(task, route), waiting)
+
+    def _key(self, task: Task, route: Route) -> tuple[Any, ...]:
+        kind = (route.method, route.mode, route.device, route.dtype)
+        return (task.problem.fingerprint, *kind, *self.shapes(task, route).values())
+
+    @abstractmethod
+    def _make(self, task: Task, route: Route) -> Kernel: ...
 
 
-def method_by_tolerance(task: Task, high_order: str, up_to: float) -> tuple[str, list[str]]:
-    """The job's method; for `auto`, `high_order` where rtol is at most `up_to`. With reasons."""
+def explicit_method(task: Task, high_order: str | None) -> tuple[str, list[str]]:
+    """The job's method; for `auto`, `high_order` where that pays. With reasons."""
     if task.job.solver.method != "auto":
         return task.job.solver.method, []
     if task.problem.has_roots or task.outline.inputs:
         return "tsit5", ["tsit5: its few stages take less work among roots and the kinks of inputs"]
-    if task.rtol <= up_to:
-        return high_order, [f"{high_order}: its high order takes less work at rtol {task.rtol:g}"]
-    return "tsit5", [f"tsit5: its few stages take less work at rtol {task.rtol:g}"]
+    # In float32 the large weights of a high order cost the last digits that it would gain.
+    if high_order and task.dtype == "float64":
+        return high_order, [f"{high_order}: its high order takes less work"]
+    return "tsit5", ["tsit5: its few stages take less work"]
 
 
 def mode_by_size(task: Task, most_forward: int) -> tuple[str | None, list[str]]:

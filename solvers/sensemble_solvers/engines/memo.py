@@ -38,6 +38,9 @@ class Memo(Generic[Value]):
             self._making.release()
         return value
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._values
+
     def _recall(self, key: Hashable) -> Value | None:
         with self._reading:
             if key in self._values:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..problem import Problem
+from ..status import FIRST_FAILURE, Status
 from .step_control import Arithmetic
 
 GAVE_UP = 7
@@ -18,11 +19,25 @@ _VOTES = 3
 _STEPS_BETWEEN_VOTES, _FEWEST_STEPS_BETWEEN_LOOKS = 2, 6
 _SHARE_OF_BOUNDARY = 0.5
 _STEPS_WORTH_A_STIFF_SOLVE = 1000
+_NEARLY_AS_FAR = 0.99
 
 
 def patience(problem: Problem, max_steps: int) -> float:
     """A stiff step costs more beside an explicit one as the matrix grows."""
     return min(_STEPS_WORTH_A_STIFF_SOLVE * max(1, len(problem.rates) / 20), max_steps)
+
+
+def needs_stiff_method(xp: Any, status: Any, steps: Any, t_final: Any, start: Any, end: Any) -> Any:
+    """After the explicit pass. A flaw at the very start or in the outputs is not the method's."""
+    on_the_way = (steps > 0) & (abs(t_final - start) < abs(end - start))
+    crawled = (status == Status.STEP_LIMIT.value) | (status == Status.STEP_TOO_SMALL.value)
+    return (status == GAVE_UP) | crawled | (status == Status.NOT_FINITE.value) & on_the_way
+
+
+def fell_short(xp: Any, status: Any, t_final: Any, first_t_final: Any, start: Any) -> Any:
+    """After the stiff pass: whether it failed sooner than the explicit one."""
+    is_short = abs(t_final - start) < _NEARLY_AS_FAR * abs(first_t_final - start)
+    return (status >= FIRST_FAILURE.value) & is_short
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from .. import limits
 from ..errors import JobError
 from ..problem import Clock
 from ..spec import SaveRule, Time
-from .arrays import TensorSource, require_shape, resolve
+from .arrays import Operands, require_shape
 
 _ROUNDING = 16
 """Times this many units in the last place apart are one instant."""
@@ -53,14 +53,14 @@ class Schedule:
         return Clock(self.direction, start, ROUNDING[dtype], ends, longest, saves, slots)
 
 
-def lower_schedule(time: Time, members: int, tensors: TensorSource | None) -> Schedule:
+def lower_schedule(time: Time, members: int, operands: Operands) -> Schedule:
     start, end = time.start, time.end
     if end is not None and not math.isfinite(end - start):
         raise JobError("time.end", "the span is too long for float64. Use a larger unit of time.")
     if end is not None and (time.save is None or isinstance(time.save, SaveRule)):
         return Schedule(start, end, _sign(end - start), _by_rule(time.save, start, end))
 
-    save = resolve(time.save, "time.save", tensors)
+    save = operands.on_host(time.save, "time.save")
     count = save.shape[-1] if save.ndim else 1
     require_shape(save, "time.save", {"time": count}, {"member": members, "time": count})
     if not 0 < count <= limits.SAVE_TIMES:

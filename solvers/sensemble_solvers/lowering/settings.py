@@ -54,9 +54,8 @@ def lower_settings(model: Model, outline: Outline, schedule: Schedule, dtype: st
 
 def _missed(model: Model, schedule: Schedule) -> list[str]:
     start = schedule.start
-    times = {"doses": [dose.at for dose in model.doses], "events": [e.at for e in model.events]}
-    for section, entries in times.items():
-        for index, at in enumerate(entries):
+    for section in ("doses", "events"):
+        for index, at in enumerate(entry.at for entry in getattr(model, section)):
             if isinstance(at, float) and (
                 schedule.direction * (start - at) > ROUNDING["float64"] * max(abs(start), abs(at))
             ):

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import devices
 from ..errors import JobError, suggest
-from ..problem import Batch, Problem, Resident
+from ..problem import Batch, Block, Problem
 from ..spec import Job
-from .arrays import TensorSource, require_shape, resolve
+from .arrays import Operands, TensorSource, require_shape
 from .equations import Equations, constant_value, lower_equations
 from .members import Members, lower_members
 from .outline import Outline, outline
@@ -34,13 +35,12 @@ class Task:
     schedule: Schedule
     settings: Settings
     defaults: list[float]
-    data: list[NDArray[Any]]
-    """Each [time] or [member, time]."""
+    data: list[Any]
+    """As in a `Batch`."""
     dtype: str
     rtol: float
     atol: list[float]
-    resident_table: Any = None
-    """From `Engine.hold`."""
+    operands: Operands
 
     @property
     def problem(self) -> Problem:
@@ -74,28 +74,38 @@ class Task:
     def result_bytes(self) -> int:
         return self.member_bytes * self.members.size
 
-    def on_device(self, device: str) -> "Task":
-        solver = self.job.solver.model_copy(update={"device": device})
-        return replace(self, job=self.job.model_copy(update={"solver": solver}))
+    def batch(self, span: slice, table: Any = None) -> Batch:
+        """The numbers of the members in `span`. Arrays of the right type are not copied.
 
-    def batch(self, span: slice) -> Batch:
-        """The numbers of the members in `span`. Arrays of the right type are not copied."""
-        inputs = (self.equations.inputs[name] for name in self.members.names)
-        table = self.resident_table
+        `table` holds just those members, if they were generated on a device.
+        """
         fewest_steps = _FEWEST_FORCED_STEPS if self.problem.is_forced else 1
         with np.errstate(over="ignore"):  # The member's status reports it.
             return Batch(
                 size=span.stop - span.start,
                 defaults=self._cast(self.defaults),
-                columns=dict(zip(inputs, map(self._cast, self.members.rows(span)), strict=True)),
+                varied=[self.equations.inputs[name] for name in self.members.names],
+                members=self._members(span) if table is None else [Block(table)],
                 clock=self.schedule.clock(span, self.dtype, self.job.solver.max_step, fewest_steps),
-                data=[self._cast(d[span] if d.ndim == 2 else d[None]) for d in self.data],
+                data=[
+                    self._block(d, span if len(d.shape) > 1 else slice(0, None)) for d in self.data
+                ],
                 table=self._cast(self.settings.table),
                 rtol=self.rtol,
                 atol=self._cast(self.atol),
                 max_steps=self.job.solver.max_steps,
-                resident=None if table is None else Resident(table, span.start),
             )
+
+    def _members(self, span: slice) -> list[Block]:
+        if self.members.parts:
+            return [self._block(part, span) for part in self.members.parts()]
+        assert self.members.recipe
+        make, arrays = self.members.recipe(span.stop - span.start)
+        return [Block(self._cast(make(np, span.start, *arrays)))]
+
+    def _block(self, array: Any, span: slice) -> Block:
+        is_here = isinstance(array, np.ndarray)
+        return Block(self._cast(array[span])) if is_here else Block(array, span.start)
 
     def _cast(self, values: Any) -> NDArray[Any]:
         array = np.asarray(values, self.dtype)
@@ -103,26 +113,37 @@ class Task:
 
 
 def lower(job: Job, tensors: TensorSource | None = None) -> Task:
-    members = lower_members(job.ensemble, tensors)
+    operands = Operands(tensors)
+    members = lower_members(job.ensemble, operands)
     found = outline(job, members)
     equations = lower_equations(found)
-    schedule = lower_schedule(job.time, members.size, tensors)
+    schedule = lower_schedule(job.time, members.size, operands)
     dtype = members.dtype if job.solver.dtype == "auto" else job.solver.dtype
     rtol = lower_rtol(job.solver, dtype)
     require_resolution(schedule, dtype, rtol)
     atol = lower_atol(job.solver, dtype, list(job.model.states))
     atol = atol + [min(atol)] * (len(equations.problem.rates) - len(atol))
-    data = _data(job, members.size, schedule.count, len(found.outputs), tensors)
+    data = _data(job, members.size, schedule.count, len(found.outputs), operands)
     settings = lower_settings(job.model, found, schedule, dtype)
     defaults = _defaults(job, equations) + [settings.values[key] for key in equations.settings]
-    task = Task(
-        job, found, equations, members, schedule, settings, defaults, data, dtype, rtol, atol
-    )
+    numbers = (defaults, data, dtype, rtol, atol)
+    task = Task(job, found, equations, members, schedule, settings, *numbers, operands)
+    if resident := operands.resident:
+        _require_device(job, *resident)
     for name in job.keep or ():
         if name not in task.real_shapes:
             remedy = suggest(name, task.real_shapes)
             raise JobError("keep", f"the result has no array {name!r} that can be kept. {remedy}")
     return task
+
+
+def _require_device(job: Job, field: str, device: str) -> None:
+    if (asked := devices.canonical(job.solver.device)) not in ("auto", device):
+        raise JobError(
+            "solver.device",
+            f"the job asks for {asked}, but {field} is on {device}. Leave solver.device on auto,"
+            " or move the array.",
+        )
 
 
 def _defaults(job: Job, equations: Equations) -> list[float]:
@@ -142,16 +163,14 @@ def _defaults(job: Job, equations: Equations) -> list[float]:
     return [*parameters, *states]
 
 
-def _data(
-    job: Job, members: int, times: int, outputs: int, tensors: TensorSource | None
-) -> list[NDArray[Any]]:
+def _data(job: Job, members: int, times: int, outputs: int, operands: Operands) -> list[Any]:
     per_member = {"member": members, "time": times}
     if job.analysis.cotangent is not None:
-        cotangent = resolve(job.analysis.cotangent, "analysis.cotangent", tensors)
+        cotangent = operands.resolve(job.analysis.cotangent, "analysis.cotangent")
         require_shape(cotangent, "analysis.cotangent", per_member | {"output": outputs})
-        return [cotangent[:, :, output] for output in range(outputs)]
+        return [cotangent]
     columns = []
     for name, given in (job.analysis.data or {}).items():
-        columns.append(resolve(given, f"analysis.data.{name}", tensors))
+        columns.append(operands.resolve(given, f"analysis.data.{name}"))
         require_shape(columns[-1], f"analysis.data.{name}", {"time": times}, per_member)
     return columns

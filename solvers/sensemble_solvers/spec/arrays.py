@@ -25,8 +25,8 @@ def as_numbers(value: Any) -> NDArray[Any]:
         return _from_lists(value)
     if not _is_array(value):
         raise refusal(f"expected a list or an array of numbers, not {quote(value)}.")
-    if place := devices.accelerator_holding(value):
-        raise refusal(f"this array is on {place}, and this version reads host arrays only.")
+    if devices.platform_of(place := _holder(value)) != "cpu":
+        raise refusal(f"this array is on {place}, and these numbers are read on the host. Copy it.")
     array = devices.as_numpy(value)
     if array.dtype.kind == "O" and array.ndim:
         return _from_lists(array.tolist())
@@ -35,28 +35,52 @@ def as_numbers(value: Any) -> NDArray[Any]:
     return array
 
 
+def as_operand(value: Any) -> Any:
+    """As `as_numbers`, but an array with a device stays as it is: the job and its result follow."""
+    if not _is_array(value) or devices.is_host(_holder(value)):
+        numbers = as_numbers(value)
+        return value if devices.library_of(value) else numbers
+    if not (name := devices.type_name(value)).startswith(("float", "bfloat", "int", "uint")):
+        raise refusal(f"expected real numbers, not {name}. Convert the array to float32.")
+    return value
+
+
+def _holder(array: Any) -> str:
+    if devices.is_traced(array):
+        raise refusal(
+            "JAX is tracing this array, so it has no values yet. Under jit, grad or vmap, use"
+            " sensemble.jax.function."
+        )
+    first, *others = devices.holders_of(array)
+    if others:
+        raise refusal(f"this array is spread over {first} and {others[0]}. Put it on one device.")
+    return first
+
+
 def checked_array(value: Any, field: str) -> NDArray[Any]:
-    """`as_numbers`, outside a job."""
+    """Real numbers on the host, from any array outside a job."""
     try:
-        return as_numbers(value)
+        return devices.as_numpy(as_operand(value))
     except PydanticCustomError as error:
         raise JobError(field, error.message()) from None
 
 
-def as_padded_rows(value: Any) -> NDArray[Any]:
-    """As `as_numbers`, but rows may differ in length: the short ones end in NaN."""
+def as_padded_rows(value: Any) -> Any:
+    """As `as_operand`, but rows may differ in length: the short ones end in NaN."""
     if isinstance(value, list | tuple) and value and all(isinstance(v, _ROWS) for v in value):
         rows = [row.tolist() if isinstance(row, np.ndarray) else list(row) for row in value]
         if all(isinstance(row, list) for row in rows):
             longest = max(map(len, rows))
             _check_size(longest * len(rows))
             value = [row + [None] * (longest - len(row)) for row in rows]
-    return as_numbers(value)
+    return array_or_tensor(value)
 
 
-def precision_of(arrays: list[NDArray[Any]]) -> str:
+def precision_of(arrays: list[Any]) -> str:
     """What `dtype: auto` means for these columns."""
-    return "float32" if all(array.dtype.name == "float32" for array in arrays) else "float64"
+    return (
+        "float32" if all(devices.type_name(array) == "float32" for array in arrays) else "float64"
+    )
 
 
 def to_lists(array: Any) -> Any:
@@ -114,10 +138,18 @@ def _entry(entry: Any, at: int, shape: list[int]) -> float | None:
     raise refusal(f"entry {place} is {quote(entry)}. Give a number, or null for a missing one.")
 
 
-def _check_vector(value: Any) -> NDArray[Any]:
-    array = as_numbers(value)
-    if array.ndim != 1 or not array.size:
-        raise refusal(f"expected a flat list of at least one number, not shape {array.shape}.")
+def _check_vector(value: Any) -> Any:
+    return _flat(as_numbers(value))
+
+
+def _check_column(value: Any) -> Any:
+    array = as_operand(value)
+    return _flat(array if devices.is_resident(array) else devices.as_numpy(array))
+
+
+def _flat(array: Any) -> Any:
+    if len(shape := tuple(array.shape)) != 1 or not shape[0]:
+        raise refusal(f"expected a flat list of at least one number, not shape {shape}.")
     return array
 
 
@@ -126,9 +158,7 @@ def _check_tensor(value: Any) -> Any:
         return value
     if isinstance(uploaded := getattr(value, "id", None), str):
         return uploaded
-    numbers = as_numbers(value)
-    # The array's own library is kept, so that the result can be given back in it.
-    return value if devices.library_of(value) else numbers
+    return as_operand(value)
 
 
 def _schema(axes: int) -> dict[str, Any]:
@@ -140,6 +170,7 @@ _as_json = PlainSerializer(
     lambda value: value if isinstance(value, str) else to_lists(value), when_used="json"
 )
 Vector = Annotated[np.ndarray, PlainValidator(_check_vector), _as_json, WithJsonSchema(_schema(1))]
+Column = Annotated[Any, PlainValidator(_check_column), _as_json, WithJsonSchema(_schema(1))]
 Array = Annotated[np.ndarray, PlainValidator(as_numbers), _as_json, WithJsonSchema(_schema(3))]
 ArrayOrId = Annotated[
     Any,
@@ -161,7 +192,8 @@ class Tensor(Spec):
 def array_or_tensor(value: Any) -> Any:
     if isinstance(value, Mapping | Tensor):
         return Tensor.model_validate(value)
-    return as_numbers(value)
+    array = as_operand(value)
+    return array if isinstance(array, np.ndarray) else Tensor(tensor=array)
 
 
 LargeArray = Annotated[Tensor | Array, chosen_by(array_or_tensor)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, TypeAdapter, model_validator
 
 from .. import limits
-from .arrays import ArrayOrId, Vector
+from .arrays import ArrayOrId, Column, Vector
 from .base import MemberCount, Name, Names, Number, Positive, Seed, Spec, chosen_by, refusal
 
 
@@ -106,7 +106,7 @@ class Ensemble(Spec):
         "file": "Load the table in Python and give it as columns and tensor."
     }
 
-    values: dict[Name, Vector] | None = Field(
+    values: dict[Name, Column] | None = Field(
         default=None,
         min_length=1,
         description="One list for each column, all of one length.",
@@ -127,13 +127,19 @@ class Ensemble(Spec):
     )
     sample: Sample | None = Field(default=None, description="Members drawn from distributions.")
 
+    @property
+    def names(self) -> list[str]:
+        """Of the columns."""
+        drawn = self.sample.distributions if self.sample else ()
+        return list(self.values or self.columns or self.grid or drawn)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.columns is None) != (self.tensor is None):
             raise refusal("columns and tensor go together. Give both.")
         self.require_one_of("values", "tensor", "grid", "sample")
         if self.values:
-            (first, size), *others = ((name, len(v)) for name, v in self.values.items())
+            (first, size), *others = ((name, v.shape[0]) for name, v in self.values.items())
             for name, length in others:
                 if length != size:
                     raise refusal(

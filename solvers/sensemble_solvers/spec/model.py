@@ -1,12 +1,15 @@
 """The `model` of a job."""
 
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
-from pydantic import Field
+import numpy as np
+from pydantic import Field, ValidationError
 
 from .. import limits
+from ..errors import JobError
 from .base import Expression, Name, Spec
+from .messages import to_job_error
 from .model_parts import Dose, Event, Input, Reaction, Table
 
 
@@ -63,3 +66,44 @@ class Model(Spec):
         max_length=limits.NAMES,
         description="Functions of any expression, each called as name(expression).",
     )
+
+    @classmethod
+    def from_function(
+        cls, function: Callable[..., Any], states: Any, parameters: Any = (), **parts: Any
+    ) -> Self:
+        """Trace `function(t, y, p)`, as written for SciPy with NumPy operations, into equations.
+
+        Args:
+            function: `y` and `p` are arrays in the order given, which also take a name as index.
+            states: Initial values by name, or in a list; they are then named y0, y1 and so on.
+            parameters: Default values likewise, named p0, p1 and so on.
+            parts: The model's other fields, such as `doses`.
+        """
+        from ..tracing import trace
+
+        parts |= {"states": _by_name(states, "y"), "parameters": _by_name(parameters, "p")}
+        bare = cls._checked(parts)
+        taken = {*bare.states, *bare.parameters, *bare.definitions, *bare.inputs, *bare.tables}
+        traced = trace(function, list(bare.states), list(bare.parameters), taken)
+        added = {
+            name: getattr(bare, name) | more for name, more in traced._asdict().items() if more
+        }
+        return cls._checked(parts | added)
+
+    @classmethod
+    def _checked(cls, fields: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            refusal = to_job_error(error)
+            raise JobError(f"model.{refusal.field}", refusal.reason) from None
+
+
+def _by_name(values: Any, letter: str) -> Any:
+    if isinstance(values, Mapping):
+        return values
+    listed = np.atleast_1d(np.array(values, object))
+    if any(isinstance(value, str) and value.isidentifier() for value in listed):
+        field = "model.states" if letter == "y" else "model.parameters"
+        raise JobError(field, "names need values. Give {name: value}, or a list of numbers.")
+    return {f"{letter}{index}": value for index, value in enumerate(listed)}

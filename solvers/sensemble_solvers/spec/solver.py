@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, TypeAdapter
 from ..errors import quote
 from .base import Name, Positive, Spec, StepCount, chosen_by, refusal
 
-_DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu)(:[0-9]{1,4})?")
+_DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu|metal)(:[0-9]{1,4})?")
 _FOR_ALL: TypeAdapter[Any] = TypeAdapter(Positive)
 _BY_NAME: TypeAdapter[Any] = TypeAdapter(dict[Name, Positive])
 _IN_ORDER: TypeAdapter[Any] = TypeAdapter(list[Positive])

@@ -197,10 +197,9 @@ def test_saves_inside_long_steps_at_a_steady_state(engine):
         "model": one_state("s - k*y", "s/k", k=1, s=1),
         "ensemble": {"values": {"k": k}},
         "time": {"end": 24, "save": {"count": 18}},
-        "solver": {"engine": engine, "rtol": 1e-7},
+        "solver": {"engine": engine, "rtol": 1e-7, "method": ENGINES[engine].methods[1]},
     }
     result = sensemble.run(job)
-    assert result.route.method != "tsit5"
     np.testing.assert_allclose(result["y"][:, :, 0] * k[:, None], 1, rtol=1e-5)
 
 

@@ -1,7 +1,10 @@
 """`diffeqgpu`: DiffEqGPU's kernel methods through juliacall, one thread for each member."""
 
 import ctypes
+import functools
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,41 +12,70 @@ from numpy.typing import NDArray
 from ... import devices
 from ...errors import JobError
 from ...lowering import Task
-from ...machine import usable_cores
+from ...machine import usable_cores, whole_setting
 from ...result import Route
-from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance
-from ..memo import Waiting
-from . import installation, kernel, runtime
+from ..contract import Engine, EngineInfo, Kernel, Speed, explicit_method
+from . import installation, runtime
+from .kernel import JuliaKernel
 
-_HIGH_ORDER_UP_TO = {"float64": 1e-6, "float32": 0}
 _MOST_STATES = 64
 """A thread holds its member in registers, and Julia's time to compile grows steeply with it."""
 _MOST_DISCRETE_VARIABLES = 256
+_COMPONENTS_IN_REGISTERS = 24
+_MOST_DUAL_PARTS = 8
 
 
 class DiffEqGpuEngine(Engine):
     name = "diffeqgpu"
     methods = ("tsit5", "vern7", "vern9", "rodas4", "rodas5p")
+    stiff_methods = ("rodas4", "rodas5p")
     modes = ("forward",)
     concurrency = 1
+    takes_held_data = False
     needs_own_process = True
     # Before anything loads OpenSSL, of which Julia may need a newer one than Python's.
     first_import = "juliacall"
+    _compiled = 0
 
-    def refusal(self, task: Task) -> JobError | None:
-        if refusal := super().refusal(task):
+    def refusal(self, task: Task, device: str) -> JobError | None:
+        if refusal := super().refusal(task, device):
             return refusal
+        if devices.platform_of(device) not in ("cpu", "gpu"):
+            reason = f"diffeqgpu runs on CUDA or the cpu, not on {device}. Use auto."
+            return JobError("solver.device", reason)
+        if resident := task.operands.resident:
+            reason = (
+                f"diffeqgpu has a process of its own, which cannot reach {resident[0]} on {device}."
+                " Use auto, or give the array on the host."
+            )
+            return JobError("solver.engine", reason)
         if (states := len(task.problem.rates)) > _MOST_STATES:
             reason = f"diffeqgpu takes at most {_MOST_STATES} states, not {states}. Use auto."
             return JobError("solver.engine", reason)
         if (jumps := task.problem.jumps) and len(jumps.initial) > _MOST_DISCRETE_VARIABLES:
             reason = "diffeqgpu cannot hold so many doses, events and switches. Use auto."
             return JobError("solver.engine", reason)
+        return None
+
+    def absence(self) -> str | None:
         try:
             installation.find()
         except installation.NotInstalledError as error:
-            return JobError("solver.engine", str(error))
+            return str(error)
         return None
+
+    def may_have_accelerators(self) -> bool:
+        return _driver() is not None and not self.absence()
+
+    def speed(self, task: Task, device: str) -> Speed:
+        components = len(task.problem.rates) * (1 + min(len(task.problem.wrt), _MOST_DUAL_PARTS))
+        spill = max(1, components / _COMPONENTS_IN_REGISTERS)
+        if devices.platform_of(device) == "cpu":
+            return Speed(20, 3 * spill, 5e-3, 0, 2e9 * usable_cores(), 1)
+        return Speed(30, 8 * spill, 5e-3, 0, 1.5e12 / spill, 32768)
+
+    def working_bytes(self, task: Task, route: Route) -> int:
+        return task.members.size * len(task.members.names) * 8
 
     def describe(self) -> EngineInfo:
         try:
@@ -69,31 +101,33 @@ class DiffEqGpuEngine(Engine):
         runtime.call("object_count")
 
     def is_spent(self) -> bool:
-        return kernel.has_compiled_its_share()
+        """Julia never frees compiled code, so only a new process bounds it."""
+        return self._compiled >= whole_setting("SENSEMBLE_MAX_JULIA_KERNELS", 64)
 
     def build(self) -> str:
         versions = installation.find().versions
         return f"DiffEqGPU {versions['DiffEqGPU']} on Julia {versions['Julia']}"
 
-    def stiff_method(self, task: Task) -> str:
+    def stiff_method(self, task: Task, device: str) -> str:
         return "rodas5p" if task.dtype == "float64" else "rodas4"
 
-    def route(self, task: Task) -> Route:
-        method, reasons = method_by_tolerance(task, "vern7", _HIGH_ORDER_UP_TO[task.dtype])
-        found, device = _devices(installation.find()), devices.canonical(task.job.solver.device)
-        if device not in ("auto", *found):
-            reason = f"diffeqgpu finds no {device} here. Choose from {', '.join(found)}."
-            raise JobError("solver.device", reason)
+    def route(self, task: Task, device: str) -> Route:
+        method, reasons = explicit_method(task, "vern7")
         mode = "forward" if task.problem.wrt else None
-        return Route(
-            self.name, method, mode, found[0] if device == "auto" else device, task.dtype, reasons
-        )
+        return Route(self.name, method, mode, device, task.dtype, reasons)
 
     def hold(self, array: NDArray[Any], device: str, transfers: devices.Transfers) -> Any:
         return runtime.JuliaArray.send(array, device, transfers)
 
-    def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
-        return kernel.kernel_for(task, route)
+    def join(self, parts: Sequence[Any]) -> Any:
+        return runtime.JuliaArray.join(parts)
+
+    def _make(self, task: Task, route: Route) -> Kernel:
+        self._compiled += 1
+        kernel = JuliaKernel(task.problem, route)
+        # Julia compiles at the first launch, which is better not counted as solving.
+        kernel(replace(task.batch(slice(0, 1)), max_steps=1), lambda _: None, devices.Transfers())
+        return kernel
 
 
 def _devices(found: installation.Installation) -> list[str]:
@@ -102,10 +136,16 @@ def _devices(found: installation.Installation) -> list[str]:
     return [*gpus, devices.HOST, *([runtime.SIMULATED_DEVICE] if simulate else [])]
 
 
-def _gpu_count() -> int:
+@functools.cache
+def _driver() -> ctypes.CDLL | None:
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
+        return None
+
+
+def _gpu_count() -> int:
+    if (driver := _driver()) is None:
         return 0
     count = ctypes.c_int()
     return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value

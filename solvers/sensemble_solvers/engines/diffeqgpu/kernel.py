@@ -1,44 +1,18 @@
 """A model compiled by Julia, and its launches."""
 
 import itertools
-import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ... import devices
-from ...lowering import Task
-from ...problem import Batch, Problem
+from ...problem import Batch, Block, Objective, Problem
 from ...result import Route
-from ..memo import Memo
 from .runtime import Handle, JuliaArray, call
 from .source import model_source
 
-_MOST_KERNELS = 64
 _HOST_LAUNCH, _DEVICE_LAUNCH = 1 << 15, 1 << 20
-_kernels: Memo["JuliaKernel"] = Memo(_MOST_KERNELS)
-_compiled = 0
-
-
-def has_compiled_its_share() -> bool:
-    """Julia never frees compiled code, so only a new process bounds it."""
-    setting = os.environ.get("SENSEMBLE_MAX_JULIA_KERNELS", "")
-    return _compiled >= (int(setting) if setting.isdecimal() else _MOST_KERNELS)
-
-
-def kernel_for(task: Task, route: Route) -> "JuliaKernel":
-    def make() -> JuliaKernel:
-        global _compiled
-        _compiled += 1
-        kernel = JuliaKernel(task.problem, route)
-        # Julia compiles at the first launch, which is better not counted as solving.
-        first = replace(task.batch(slice(0, 1)), max_steps=1)
-        kernel(first, lambda _: None, devices.Transfers())
-        return kernel
-
-    return _kernels.get((task.problem.fingerprint, route.method, route.device, route.dtype), make)
 
 
 class JuliaKernel:
@@ -88,21 +62,23 @@ class JuliaKernel:
             name: getattr(clock, name) for name in ("ends", "longest_steps", "saves", "slots")
         }
         on_host["entries"] = batch.table
-        on_host["rows"] = np.array([0] if batch.rows is None else batch.rows, np.int32)
-        if batch.data:
-            on_host["data"] = np.stack(np.broadcast_arrays(*batch.data), axis=-1)
-        if batch.resident is None:
-            columns = list(batch.columns.values())
+        on_host["rows"] = np.array(batch.rows.indices if batch.rows else [0], np.int32)
+        table, data = _held(batch.members), _held(batch.data)
+        if batch.data and not data:
+            on_host["data"] = np.stack(np.broadcast_arrays(*batch.data_columns()), axis=-1)
+        if not table:
+            columns = batch.member_columns()
             on_host["table"] = np.stack(columns, axis=1) if columns else batch.defaults[None]
         arrays = {
             name: JuliaArray.send(a, self._route.device, transfers) for name, a in on_host.items()
         }
-        arrays |= {"table": batch.resident.table} if batch.resident else {}
+        arrays |= {"table": table.array} if table else {}
+        arrays |= {"data": data.array.rows(data.first_row, batch.size)} if data else {}
         arrays |= {
             "derivatives": results.get("jacobian") or results.get("gradient") or results["y"]
         }
         arrays |= results
-        position = {index: column for column, index in enumerate(batch.columns, 1)}
+        position = {index: column for column, index in enumerate(batch.varied, 1)}
         settings = {
             "defaults": tuple(batch.defaults.tolist()),
             "columns": tuple(position.get(index, 0) for index in range(len(batch.defaults))),
@@ -114,9 +90,14 @@ class JuliaKernel:
             "patience": float(batch.patience),
             "has_rows": batch.rows is not None,
             "max_steps": batch.max_steps,
-            "skipped_rows": batch.resident.first_row if batch.resident else 0,
-            "data_count": len(batch.data),
+            "skipped_rows": table.first_row if table else 0,
+            "data_count": (self._problem.objective or Objective()).data_count,
         }
         handles = {name: array.handle.number for name, array in arrays.items()}
         flat = (tuple(itertools.chain(*named.items())) for named in (settings, handles))
         return Handle(call("prepare", self._model.number, self._route.method, *flat), arrays)
+
+
+def _held(blocks: list[Block]) -> Block | None:
+    """A worker holds a whole table or cotangent on the device, never a part of one."""
+    return next((block for block in blocks if isinstance(block.array, JuliaArray)), None)

@@ -95,6 +95,21 @@ class JuliaArray:
         devices.count_upload(here.nbytes, device, transfers)
         return there
 
+    @classmethod
+    def join(cls, parts: Sequence["JuliaArray"]) -> "JuliaArray":
+        first, done = parts[0], 0
+        shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
+        whole = cls.empty(shape, first.dtype.name, first.device)
+        for part in parts:
+            call("copy_rows", whole.handle.number, done, part.handle.number, 0, part.shape[0])
+            done += part.shape[0]
+        return whole
+
+    def rows(self, first: int, count: int) -> "JuliaArray":
+        part = self.empty((count, *self.shape[1:]), self.dtype.name, self.device)
+        call("copy_rows", part.handle.number, 0, self.handle.number, first, count)
+        return part
+
     def __dlpack_device__(self) -> tuple[int, int]:
         platform, _, index = self.device.partition(":")
         return (dlpack.CUDA, int(index)) if platform == "gpu" else (dlpack.HOST, 0)

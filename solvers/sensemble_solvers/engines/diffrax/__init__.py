@@ -3,22 +3,28 @@
 import functools
 import importlib
 import os
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ... import devices
+from ...errors import JobError
 from ...lowering import Task
 from ...machine import cache_directory
 from ...result import Route
-from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance, mode_by_size
-from ..memo import Waiting
+from ...spaces import HostSpace, JaxSpace
+from ..contract import Engine, EngineInfo, Kernel, Speed, explicit_method, mode_by_size
+from . import sizes
 
-_HIGH_ORDER_UP_TO = 1e-7
+_HIGH_ORDER_BELOW = 1e-10
 _MOST_SAVES_FOR_HIGH_ORDER = 20
 """dopri8 ends a step at each save time, because its dense output is only of order 5."""
 _MOST_FORWARD_DERIVATIVES = 8
+_ON_A_CPU = Speed(1.5, 2.0, 1e-3, 4e-6, 4e8, 8)
+_ON_AN_ACCELERATOR = Speed(3.0, 5.0, 2e-3, 5e-5, 3e11, 1024)
+_MOST_CHUNKS_TO_SPARE_A_COMPILE = 4
 
 
 @functools.cache
@@ -29,44 +35,84 @@ def _versions() -> str:
 class DiffraxEngine(Engine):
     name = "diffrax"
     methods = ("tsit5", "dopri8", "kvaerno5")
+    stiff_methods = ("kvaerno5",)
     modes = ("forward", "adjoint")
+
+    def refusal(self, task: Task, device: str) -> JobError | None:
+        if devices.platform_of(device) == "metal" and task.dtype == "float64":
+            reason = f"Metal has no float64. Use float32, or another device than {device}."
+            return JobError("solver.dtype", reason)
+        if task.job.solver.method == "kvaerno5" and not self.stiff_method(task, device):
+            reason = "a TPU has no LU in float64, which kvaerno5 needs. Use float32, or the cpu."
+            return JobError("solver.dtype", reason)
+        return super().refusal(task, device)
+
+    def may_have_accelerators(self) -> bool:
+        return devices.has_jax_plugin()
 
     def describe(self) -> EngineInfo:
         found = devices.jax_device_names()
         return EngineInfo(self.name, True, found, [*self.methods], [*self.modes], self.build())
 
+    def speed(self, task: Task, device: str) -> Speed:
+        return _ON_A_CPU if devices.platform_of(device) == "cpu" else _ON_AN_ACCELERATOR
+
+    def working_bytes(self, task: Task, route: Route) -> int:
+        return sizes.chunk_sizes(task, route)[0] * sizes.member_bytes(task, route)
+
     def environment(self) -> dict[str, str]:
         defaults = {
             "JAX_COMPILATION_CACHE_DIR": str(cache_directory() / "jax"),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "EQX_ON_ERROR": "nan",
+            devices.PREALLOCATION: "false",
         }
         return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
-    def hold(self, array: NDArray[Any], device: str, transfers: devices.Transfers) -> Any:
-        import jax
+    def space(self, device: str, transfers: devices.Transfers) -> HostSpace:
+        return (HostSpace if devices.is_host(device) else JaxSpace)(device, transfers)
 
+    def hold(self, array: NDArray[Any], device: str, transfers: devices.Transfers) -> Any:
+        return devices.to_device(array, device, transfers)
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        jax = devices.load_jax()
         with jax.enable_x64(True):
-            return devices.to_device(array, device, transfers)
+            return jax.numpy.concatenate(parts)
 
     def warm_up(self) -> None:
+        devices.load_jax()
         importlib.import_module(f"{__name__}.kernel")
 
     def build(self) -> str:
         return _versions()
 
-    def stiff_method(self, task: Task) -> str:
-        return "kvaerno5"
+    def stiff_method(self, task: Task, device: str) -> str | None:
+        lacks_lu = devices.platform_of(device) == "tpu" and task.dtype == "float64"
+        return None if lacks_lu else "kvaerno5"
 
-    def route(self, task: Task) -> Route:
-        method, reasons = method_by_tolerance(task, "dopri8", _HIGH_ORDER_UP_TO)
-        if reasons and method == "dopri8" and task.schedule.count > _MOST_SAVES_FOR_HIGH_ORDER:
-            method, reasons = "tsit5", ["tsit5: its dense output serves many save times"]
+    def route(self, task: Task, device: str) -> Route:
+        pays = task.rtol < _HIGH_ORDER_BELOW and task.schedule.count <= _MOST_SAVES_FOR_HIGH_ORDER
+        method, reasons = explicit_method(task, "dopri8" if pays else None)
+        if reasons and not self.stiff_method(task, device):
+            reasons.append("no stiff method: a TPU has no LU in float64")
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
-        device = devices.jax_device_name(devices.jax_device(task.job.solver.device))
         return Route(self.name, method, mode, device, task.dtype, reasons + why)
 
-    def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
-        from .kernel import kernel_for
+    def shapes(self, task: Task, route: Route) -> Mapping[str, int]:
+        return {"the number of save times": task.schedule.count, "the tables": sizes.table(task)}
 
-        return kernel_for(task, route, waiting)
+    def _key(self, task: Task, route: Route) -> tuple[Any, ...]:
+        return *super()._key(task, route), self._chunk(task, route)
+
+    def _chunk(self, task: Task, route: Route) -> int:
+        """A size that is compiled already, unless it is far too small for the job."""
+        key, options = super()._key(task, route), sizes.chunk_sizes(task, route)
+        enough = min(options[0], task.members.size / _MOST_CHUNKS_TO_SPARE_A_COMPILE)
+        return next((n for n in options if n >= enough and (*key, n) in self._kernels), options[0])
+
+    def _make(self, task: Task, route: Route) -> Kernel:
+        self.warm_up()
+        from .kernel import DiffraxKernel
+
+        return DiffraxKernel(task, route, self._chunk(task, route))

@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 
 from .loops import choose, put, where_wanted, while_any
+from .sizes import CHECKPOINTS, SEGMENT_STEPS
 from .stepping import Position, Stepper
 
-SEGMENT_STEPS = 128
-CHECKPOINTS = 32
 _UNKNOWN = 2**30
 
 

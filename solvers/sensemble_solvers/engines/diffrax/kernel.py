@@ -1,64 +1,26 @@
-"""Compiled JAX functions over chunks of members. Chunks come in a few sizes, so few compile."""
+"""A compiled JAX function over a chunk of members, and the loop that feeds it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import devices
 from ...lowering import Task
-from ...problem import Batch, Problem
+from ...problem import Batch
 from ...result import Route
-from ..memo import Memo, Waiting
-from .adjoint import CHECKPOINTS, SEGMENT_STEPS
-from .loops import MEMBERS
-from .member import PROBES, Member, Shared, solve_member
-from .stepping import METHODS
-
-_HOST_BUCKETS = (8, 256)
-"""A chunk steps until its slowest member ends, and larger ones fall out of a CPU's cache."""
-_ACCELERATOR_BUCKETS = (256, 4096, 65536)
-_HOST_BUDGET_BYTES = 200_000_000
-_ACCELERATOR_BUDGET_BYTES = 2_000_000_000
-_SHORTEST_TABLE = 4096
-"""Tables are padded to a power of 2, so that few lengths compile."""
-_kernels: Memo["DiffraxKernel"] = Memo(capacity=32)
-
-
-def kernel_for(task: Task, route: Route, waiting: Waiting) -> "DiffraxKernel":
-    problem, saves, entries = task.problem, task.schedule.count, len(task.settings.table)
-    room = 1 if entries == 1 else max(_SHORTEST_TABLE, 1 << (entries - 1).bit_length())
-    sizes = (saves, room, _chunk_size(problem, route, saves, task.members.size))
-    key = (problem.fingerprint, route.method, route.mode, route.device, route.dtype, *sizes)
-    return _kernels.get(key, lambda: DiffraxKernel(problem, route, *sizes), waiting)
-
-
-def _chunk_size(problem: Problem, route: Route, saves: int, members: int) -> int:
-    on_cpu = route.device.startswith("cpu")
-    buckets = _HOST_BUCKETS if on_cpu else _ACCELERATOR_BUCKETS
-    budget = _HOST_BUDGET_BYTES if on_cpu else _ACCELERATOR_BUDGET_BYTES
-    adjoint = route.mode == "adjoint"
-    blocks = 1 + PROBES if adjoint else 1 + len(problem.wrt)
-    # Stages and their copies, checkpoints, and a few versions of the saved states and outputs.
-    states = len(problem.rates) * (
-        64 + 4 * saves + (2 * CHECKPOINTS + SEGMENT_STEPS if adjoint else 0)
-    )
-    matrices = 0 if METHODS[route.method].boundary else 4 * len(problem.rates) ** 2
-    numbers = blocks * (states + 3 * saves * len(problem.outputs)) + matrices
-    member_bytes = numbers * np.dtype(route.dtype).itemsize
-    chunk = next((size for size in buckets if size >= members), buckets[-1])
-    while chunk > 1 and chunk * member_bytes > budget:
-        chunk //= 2
-    return chunk
+from . import sizes
+from .member import Member, Shared, solve_members
+from .operands import Operands, gather, operands_of, shared_of
 
 
 class DiffraxKernel:
-    def __init__(self, problem: Problem, route: Route, saves: int, table: int, chunk: int) -> None:
-        self._table_length = table
+    def __init__(self, task: Task, route: Route, chunk: int) -> None:
+        problem, saves, self._table_length = task.problem, task.schedule.count, sizes.table(task)
         self._device, self._dtype, self._chunk = route.device, route.dtype, chunk
         columns = problem.objective.data_count if problem.objective else 0
         placement = jax.sharding.SingleDeviceSharding(devices.jax_device(route.device))
@@ -66,7 +28,7 @@ class DiffraxKernel:
         def like(*shape: int, dtype: str = route.dtype) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(shape, np.dtype(dtype), sharding=placement)
 
-        with self._settings():
+        with tracing(route.dtype):
             members = Member(
                 inputs=like(chunk, problem.input_count),
                 end=like(chunk),
@@ -75,15 +37,10 @@ class DiffraxKernel:
                 slots=like(chunk, saves, dtype="int32"),
                 data=like(chunk, saves, columns),
             )
-            vectors = like(len(problem.rates)), like(table)
+            vectors = like(len(problem.rates)), like(self._table_length)
             shared = Shared(like(), like(), like(), like(), like(), *vectors, like(dtype="int32"))
-            solve = partial(solve_member, problem, route.method, route.mode == "adjoint")
-            solve_all = jax.jit(jax.vmap(solve, (0, None), axis_name=MEMBERS))
-            self._solve = solve_all.lower(members, shared).compile()
-
-    def _settings(self) -> Any:
-        """Precision for this thread and this call only, whatever the caller's own JAX settings."""
-        return jax.enable_x64(self._dtype == "float64")
+            solve = jax.jit(partial(solve_members, problem, route.method, route.mode == "adjoint"))
+            self._solve = solve.lower(members, shared).compile()
 
     def __call__(
         self,
@@ -92,100 +49,82 @@ class DiffraxKernel:
         transfers: devices.Transfers,
         into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        def send(arrays: Any) -> Any:
-            return jax.tree.map(lambda a: devices.to_device(a, self._device, transfers), arrays)
-
-        size = batch.count
-        collector = _HostArrays(size) if devices.is_host(self._device) else _DeviceArrays()
-        with self._settings():
-            shared = send(self._shared(batch))
-            for first in range(0, size, self._chunk):
-                # Padding repeats the last member, so it never takes more steps than the rest.
-                rows = np.minimum(np.arange(first, first + self._chunk), size - 1)
-                rows = rows if batch.rows is None else batch.rows[rows]
-                members = send(_members(batch, rows))
-                if resident := batch.resident:
-                    where = send((resident.first_row + rows, np.array(list(batch.columns))))
-                    members = members._replace(
-                        inputs=_inputs(members.inputs, resident.table, *where)
-                    )
-                found = self._solve(members, shared)
-                done = min(first + self._chunk, size)
-                collector.add(first, done, jax.block_until_ready(found))
-                report(done)
-            if into is None or batch.rows is None:
-                return collector.arrays()
-            rows = batch.rows if devices.is_host(self._device) else send(batch.rows)
-            return collector.merged(into, rows)
-
-    def _shared(self, batch: Batch) -> Shared:
-        clock = batch.clock
-        numbers = (clock.direction, clock.start, clock.rounding, batch.rtol, batch.patience)
-        table = np.pad(batch.table, (0, self._table_length - len(batch.table)))
-        scalars = [np.asarray(number, self._dtype) for number in numbers]
-        return Shared._make([*scalars, batch.atol, table, np.asarray(batch.max_steps, np.int32)])
+        send = partial(devices.to_device, device=self._device, transfers=transfers)
+        feeder = _HostFeeder if devices.is_host(self._device) else _DeviceFeeder
+        feed, shared = feeder(batch, self._chunk, send), send(shared_of(batch, self._table_length))
+        arrays = into or {}
+        for first in range(0, batch.count, self._chunk):
+            members, rows = feed.take(first)
+            with jax.enable_x64(self._dtype == "float64"):
+                found = jax.block_until_ready(self._solve(members, shared))
+            arrays = feed.put(arrays, rows, found)
+            report(min(first + self._chunk, batch.count))
+        return arrays
 
 
-def _members(batch: Batch, rows: NDArray[Any]) -> Member:
-    def take(array: NDArray[Any]) -> NDArray[Any]:
-        return np.take(array, rows, axis=0, mode="clip")
-
-    inputs = batch.defaults  # `_inputs` adds the columns of a resident table.
-    if batch.resident is None:
-        inputs = np.tile(inputs, (len(rows), 1))
-        for index, column in batch.columns.items():
-            inputs[:, index] = column[rows]
-    clock = batch.clock
-    data = np.empty((len(rows), clock.saves.shape[1], len(batch.data)), inputs.dtype)
-    for index, column in enumerate(batch.data):
-        data[:, :, index] = take(column)
-    return Member(
-        inputs,
-        take(clock.ends),
-        take(clock.longest_steps),
-        take(clock.saves),
-        take(clock.slots),
-        data,
-    )
+@contextmanager
+def tracing(dtype: str) -> Iterator[None]:
+    """Settings for this thread and block only. Diffrax makes a few constants eagerly."""
+    with (
+        jax.enable_x64(dtype == "float64"),
+        jax.transfer_guard("allow"),
+        jax.disable_jit(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
 
 
-@jax.jit
-def _inputs(defaults: Any, table: Any, rows: Any, indices: Any) -> Any:
-    return jnp.tile(defaults, (len(rows), 1)).at[:, indices].set(table[rows])
+def _rows(xp: Any, chunk: int, first: Any, count: Any, indices: Any) -> Any:
+    """Padding repeats the last member, so it never takes more steps than the rest."""
+    turns = xp.minimum(first + xp.arange(chunk, dtype="int32"), count - 1)
+    return turns if indices is None else indices[turns]
 
 
-class _HostArrays:
+class _HostFeeder:
     """Chunks go straight into their place, so memory never holds the result twice."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._arrays: dict[str, Any] = {}
+    def __init__(self, batch: Batch, chunk: int, send: Callable[[Any], Any]) -> None:
+        self._batch, self._chunk, self._send = batch, chunk, send
+        self._operands, self._indices = operands_of(batch), batch.rows and batch.rows.indices
 
-    def add(self, first: int, stop: int, chunk: dict[str, Any]) -> None:
-        for name, part in chunk.items():
-            if name not in self._arrays:
-                self._arrays[name] = np.empty((self._size, *part.shape[1:]), part.dtype)
-            self._arrays[name][first:stop] = np.asarray(part)[: stop - first]
+    def take(self, first: int) -> tuple[Member, Any]:
+        rows = _rows(np, self._chunk, first, self._batch.count, self._indices)
+        return self._send(gather(np, self._operands, rows)), rows
 
-    def arrays(self) -> dict[str, Any]:
-        return self._arrays
-
-    def merged(self, into: dict[str, Any], rows: Any) -> dict[str, Any]:
-        for name, array in self._arrays.items():
-            into[name][rows] = array
-        return into
+    def put(self, arrays: dict[str, Any], rows: Any, found: dict[str, Any]) -> dict[str, Any]:
+        for name, part in found.items():
+            if name not in arrays:
+                arrays[name] = np.empty((self._batch.size, *part.shape[1:]), part.dtype)
+            arrays[name][rows] = devices.as_numpy(part)
+        return arrays
 
 
-class _DeviceArrays:
-    def __init__(self) -> None:
-        self._parts: dict[str, list[Any]] = {}
+class _DeviceFeeder(_HostFeeder):
+    """The same, by two small programs on the device. Those compile for each number of members."""
 
-    def add(self, first: int, stop: int, chunk: dict[str, Any]) -> None:
-        for name, part in chunk.items():
-            self._parts.setdefault(name, []).append(part[: stop - first])
+    def __init__(self, batch: Batch, chunk: int, send: Callable[[Any], Any]) -> None:
+        super().__init__(batch, chunk, send)
+        self._operands = send(self._operands)
 
-    def arrays(self) -> dict[str, Any]:
-        return {name: jnp.concatenate(parts) for name, parts in self._parts.items()}
+    def take(self, first: int) -> tuple[Member, Any]:
+        span = self._send(np.array([first, self._batch.count], np.int32))
+        with jax.enable_x64(True):
+            found: tuple[Member, Any] = _take(self._chunk, self._operands, span, self._indices)
+        return found
 
-    def merged(self, into: dict[str, Any], rows: Any) -> dict[str, Any]:
-        return {name: into[name].at[rows].set(array) for name, array in self.arrays().items()}
+    def put(self, arrays: dict[str, Any], rows: Any, found: dict[str, Any]) -> dict[str, Any]:
+        with jax.enable_x64(True):
+            return dict(_put(self._batch.size, arrays, rows, found))
+
+
+@partial(jax.jit, static_argnums=0)
+def _take(chunk: int, operands: Operands, span: Any, indices: Any) -> tuple[Member, Any]:
+    rows = _rows(jnp, chunk, span[0], span[1], indices)
+    return gather(jnp, operands, rows), rows
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _put(size: int, arrays: dict[str, Any], rows: Any, found: dict[str, Any]) -> dict[str, Any]:
+    arrays = arrays or {n: jnp.zeros((size, *a.shape[1:]), a.dtype) for n, a in found.items()}
+    return {name: arrays[name].at[rows].set(part) for name, part in found.items()}

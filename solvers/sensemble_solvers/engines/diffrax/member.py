@@ -15,10 +15,10 @@ from .evaluation import compute
 from .expressions import Function
 from .field import Field
 from .jumping import Jumper
-from .loops import JaxArithmetic
+from .loops import MEMBERS, JaxArithmetic
+from .sizes import PROBES
 from .stepping import METHODS, Position, Stepper
 
-PROBES = 3
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -43,11 +43,16 @@ class Shared(NamedTuple):
     max_steps: Any
 
 
-def solve_member(
-    problem: Problem, method: str, adjoint: bool, member: Member, shared: Shared
+def solve_members(
+    problem: Problem, method: str, adjoint: bool, members: Member, shared: Shared
 ) -> dict[str, Any]:
-    solve = _Solve(problem, method, member, shared)
-    return solve.in_reverse() if adjoint else solve.forward()
+    """Each array of `members`, and of the result, has a leading axis of members."""
+
+    def solve_one(member: Member) -> dict[str, Any]:
+        solve = _Solve(problem, method, member, shared)
+        return solve.in_reverse() if adjoint else solve.forward()
+
+    return jax.vmap(solve_one, axis_name=MEMBERS)(members)
 
 
 class _Solve:

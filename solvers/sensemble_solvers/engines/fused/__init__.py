@@ -2,32 +2,32 @@
 
 import importlib
 
+import numpy as np
+
 from ... import devices
 from ...errors import JobError
 from ...lowering import Task
-from ...machine import usable_cores
+from ...machine import adjoint_budget, usable_cores
 from ...result import Route
-from ..contract import Engine, EngineInfo, Kernel, method_by_tolerance, mode_by_size
-from ..memo import Waiting
+from ..contract import Engine, EngineInfo, Kernel, Speed, explicit_method, mode_by_size
 from .methods import METHODS
 
-_HIGH_ORDER_UP_TO = {"float64": 1e-5, "float32": 0}
-"""In float32 the large weights of dop853 cost the last digits that it would gain."""
-_MOST_FORWARD_DERIVATIVES = 6
+_MOST_FORWARD_DERIVATIVES = 5
+_VECTOR_BYTES, _ARRAYS_IN_A_STEP = 32, 40
 
 
 class FusedEngine(Engine):
     name = "fused"
     methods = tuple(METHODS)
+    stiff_methods = ("rodas4", "rodas5p")
     modes = ("forward", "adjoint")
     reports_regularly = True
 
-    def refusal(self, task: Task) -> JobError | None:
-        device = task.job.solver.device
-        if device != "auto" and not devices.is_host(device):
+    def refusal(self, task: Task, device: str) -> JobError | None:
+        if not devices.is_host(device):
             reason = f"fused runs on the cpu, not on {device}. Leave solver.engine on auto."
             return JobError("solver.device", reason)
-        return super().refusal(task)
+        return super().refusal(task, device)
 
     def describe(self) -> EngineInfo:
         from .llvm.jit import host
@@ -39,6 +39,16 @@ class FusedEngine(Engine):
         )
         return EngineInfo(self.name, True, [devices.HOST], [*self.methods], [*self.modes], detail)
 
+    def speed(self, task: Task, device: str) -> Speed:
+        width = usable_cores() * _VECTOR_BYTES // np.dtype(task.dtype).itemsize
+        return Speed(0.2, 0.3, 2e-4, 0, 3e9 * width, width)
+
+    def working_bytes(self, task: Task, route: Route) -> int:
+        is_adjoint, problem = route.mode == "adjoint", task.problem
+        components = len(problem.rates) * (4 if is_adjoint else 1 + len(problem.wrt))
+        step = components * _ARRAYS_IN_A_STEP * _VECTOR_BYTES
+        return usable_cores() * (step + is_adjoint * adjoint_budget())
+
     def warm_up(self) -> None:
         importlib.import_module(f"{__name__}.kernel").host()
 
@@ -47,15 +57,15 @@ class FusedEngine(Engine):
 
         return f"{host().compiler}, {host().name}"
 
-    def route(self, task: Task) -> Route:
-        method, reasons = method_by_tolerance(task, "dop853", _HIGH_ORDER_UP_TO[task.dtype])
+    def route(self, task: Task, device: str) -> Route:
+        method, reasons = explicit_method(task, "dop853")
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
-        return Route(self.name, method, mode, devices.HOST, task.dtype, reasons + why)
+        return Route(self.name, method, mode, device, task.dtype, reasons + why)
 
-    def stiff_method(self, task: Task) -> str:
-        return "rodas5p" if task.rtol <= _HIGH_ORDER_UP_TO[task.dtype] else "rodas4"
+    def stiff_method(self, task: Task, device: str) -> str:
+        return "rodas5p" if task.dtype == "float64" else "rodas4"
 
-    def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
-        from .kernel import kernel_for
+    def _make(self, task: Task, route: Route) -> Kernel:
+        from .kernel import FusedKernel
 
-        return kernel_for(task.problem, route, waiting)
+        return FusedKernel(task.problem, route.method, route.mode == "adjoint", route.dtype)

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -12,10 +11,8 @@ import numpy as np
 
 from ... import __version__
 from ...devices import Transfers
-from ...machine import usable_cores
+from ...machine import adjoint_budget, usable_cores
 from ...problem import Batch, Problem
-from ...result import Route
-from ..memo import Memo, Waiting
 from . import disk_cache
 from .layout import ENTRY, Plan, Table
 from .llvm.code import WORKSPACE_ALIGNMENT
@@ -28,19 +25,6 @@ _MOST_COMPONENTS_FOR_TWO_VECTORS = 16
 _QUICK_WORK = 50_000_000
 """Steps times the bytes of code and workspace that a step runs through: about a millisecond."""
 _FEWEST_QUICK_STEPS = 100
-_ADJOINT_MEGABYTES = 64
-_kernels: Memo["FusedKernel"] = Memo(capacity=64)
-
-
-def kernel_for(problem: Problem, route: Route, waiting: Waiting) -> "FusedKernel":
-    kind = (route.method, route.mode == "adjoint", route.dtype)
-    return _kernels.get((problem.fingerprint, *kind), lambda: FusedKernel(problem, *kind), waiting)
-
-
-def adjoint_budget() -> int:
-    """The bytes of tape and checkpoints that each thread may hold."""
-    setting = os.environ.get("SENSEMBLE_ADJOINT_MB", "")
-    return 1_000_000 * (int(setting) if setting.isdecimal() else _ADJOINT_MEGABYTES)
 
 
 def lane_count(problem: Problem, adjoint: bool, dtype: str) -> int:
@@ -85,15 +69,36 @@ class FusedKernel:
         into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         results = into or self._allocate(batch)
-        budget = adjoint_budget() if self._is_adjoint else 0
-        plan = Plan(batch.count, batch.max_steps, self._workspace_bytes, budget)
-        groups = -(-batch.count // self._lanes)
-        if not self._finishes_at_once(batch, results, plan, groups):
+        plan, groups = self._plan(batch), -(-batch.count // self._lanes)
+        if not self._finishes_at_once(batch, results, plan):
             threads = min(usable_cores(), groups)
             share = min(max(groups // (64 * threads), 1), _MOST_GROUPS_IN_A_SHARE) * self._lanes
             table = Table(batch, results, plan._replace(share=share))
             self._run_on_threads(table, [self._workspace(plan) for _ in range(threads)], report)
         return results
+
+    def is_small(self, batch: Batch) -> bool:
+        return self._steps_at_once(batch) > 0
+
+    def repeater(self, batch: Batch) -> Callable[[], dict[str, Any]]:
+        """For a small batch whose arrays are refilled in place: a call with nothing left to set up.
+
+        It gives the same arrays each time, and may end a member early with a step limit.
+        """
+        plan = self._plan(batch)._replace(max_steps=self._steps_at_once(batch))
+        results, workspace = self._allocate(batch), self._workspace(plan)
+        table = Table(batch, results, plan)
+
+        def repeat() -> dict[str, Any]:
+            table.rewind()
+            self._work(table, workspace)
+            return results
+
+        return repeat
+
+    def _plan(self, batch: Batch) -> Plan:
+        budget = adjoint_budget() if self._is_adjoint else 0
+        return Plan(batch.count, batch.max_steps, self._workspace_bytes, budget)
 
     def _allocate(self, batch: Batch) -> dict[str, Any]:
         results: dict[str, Any] = {
@@ -104,16 +109,18 @@ class FusedKernel:
             results[name] = np.empty((batch.size, *shape), self._dtype)
         return results
 
-    def _finishes_at_once(
-        self, batch: Batch, results: dict[str, Any], plan: Plan, groups: int
-    ) -> bool:
+    def _steps_at_once(self, batch: Batch) -> int:
+        steps = self._quick_steps // -(-batch.count // self._lanes)
+        is_small = steps >= max(_FEWEST_QUICK_STEPS, batch.clock.saves.shape[1])
+        return min(steps, batch.max_steps) if is_small else 0
+
+    def _finishes_at_once(self, batch: Batch, results: dict[str, Any], plan: Plan) -> bool:
         """Try a small job in this thread, with few enough steps that Ctrl-C never waits long."""
-        steps = self._quick_steps // groups
-        if steps < max(_FEWEST_QUICK_STEPS, batch.clock.saves.shape[1]):
+        if not (steps := self._steps_at_once(batch)):
             return False
-        plan = plan._replace(max_steps=min(steps, batch.max_steps))
+        plan = plan._replace(max_steps=steps)
         self._work(Table(batch, results, plan), self._workspace(plan))
-        taken = results["steps"] if batch.rows is None else results["steps"][batch.rows]
+        taken = results["steps"] if batch.rows is None else results["steps"][batch.rows.indices]
         return bool(steps >= batch.max_steps or taken.max() < steps)
 
     def _run_on_threads(

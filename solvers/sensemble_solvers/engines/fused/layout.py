@@ -49,7 +49,7 @@ class Table:
         clock, has_rows = batch.clock, batch.rows is not None
         numbers = [clock.direction, clock.start, clock.rounding, batch.rtol, batch.patience]
         settings = np.array(numbers, batch.defaults.dtype)
-        rows = np.ascontiguousarray(batch.rows, np.int64) if has_rows else settings
+        rows = np.ascontiguousarray(batch.rows.indices, np.int64) if batch.rows else settings
         self._arrays = [settings[None], batch.atol[None], clock.ends, clock.longest_steps]
         self._arrays += [clock.saves, clock.slots, batch.table, rows, *results.values()]
         self._batch = batch
@@ -58,12 +58,13 @@ class Table:
         for array in self._arrays:
             words += _describe(array)
         defaults = batch.defaults.ctypes.data
+        columns = dict(zip(batch.varied, batch.member_columns(), strict=True))
         for index in range(len(batch.defaults)):
-            if index in batch.columns:
-                words += _describe(batch.columns[index])
+            if index in columns:
+                words += _describe(columns[index])
             else:
                 words += [defaults + index * batch.defaults.itemsize, 0, 0]
-        for array in batch.data:
+        for array in batch.data_columns():
             words += _describe(array)
         self._words = np.array(words, np.int64)
         self.address = self._words.ctypes.data
@@ -71,6 +72,9 @@ class Table:
     @property
     def done(self) -> int:
         return int(self._words[word_position("done")])
+
+    def rewind(self) -> None:
+        self._words[_SHARED_BY_THREADS["claimed"]] = 0
 
     def stop(self) -> None:
         self._words[word_position("stop")] = 1

@@ -14,7 +14,6 @@ from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.diffeqgpu.runtime import JuliaArray, call
 from sensemble_solvers.lowering import lower
 from sensemble_solvers.progress import Monitor
-from sensemble_solvers.routing import choose_route
 from tests.jobs import LORENZ, lorenz_by_scipy
 
 
@@ -66,17 +65,16 @@ def device_parameters_give_a_device_jacobian(device, dtype, rtol, wanted_error):
         "analysis": {"kind": "jacobian"},
         "solver": {"method": "tsit5", "rtol": rtol, "atol": rtol},
     }
-    task = lower(
-        sensemble.Job(**job | {"solver": job["solver"] | {"engine": "diffeqgpu"}})
-    ).on_device(device)
-    held = ENGINES["diffeqgpu"].hold(table, device, devices.Transfers())
+    task, engine = lower(sensemble.Job(**job)), ENGINES["diffeqgpu"]
+    task = replace(
+        task, members=task.members.held_as(engine.hold(table, device, devices.Transfers()))
+    )
     other = sensemble.run(job)["jacobian"]
     table[:] = np.nan  # Only the device's copy is left to read.
-    result = solve_span(
-        replace(task, resident_table=held), choose_route(task), slice(0, 2), Monitor(2)
-    )
+    result, _ = solve_span(task, engine.route(task, device), slice(0, 2), Monitor(2))
     found = result["jacobian"]
-    assert (found.device, found.dtype, result.transfers.device_to_host) == (device, dtype, 0)
+    assert (found.device, found.dtype) == (device, dtype)
+    assert result.transfers.device_to_host <= 2 * 6  # Statuses and steps.
     assert not in_julia(found, "a isa Array")
     for wanted in (other, np.array([lorenz_by_scipy(rho, range(11))[1] for rho in (28, 27)])):
         error = np.abs(np.asarray(found) - wanted).max() / np.abs(wanted).max()
@@ -90,11 +88,13 @@ def a_thread_allocates_nothing(method, analysis):
 
     model = LORENZ | {"states": LORENZ["states"] | {"w": "rho/9"}}
     model["equations"] = LORENZ["equations"] | {"w": "-max(w, 0)^beta + erf(x)*sin(t)"}
+    model["doses"] = [{"state": "x", "amount": 1, "at": "rho/900", "every": 0.1, "duration": 0.01}]
+    model["events"] = [{"when": "x > 2", "set": {"z": "z/2"}}]
     solver = {"engine": "diffeqgpu", "method": method, "dtype": "float32"}
     task = lower(
         sensemble.Job(model=model, time={"save": [0.1, 0.2]}, analysis=analysis, solver=solver)
     )
-    kernel = ENGINES["diffeqgpu"].compile(task, choose_route(task), print)
+    kernel = ENGINES["diffeqgpu"].compile(task, ENGINES["diffeqgpu"].route(task, "cpu"), print)
     batch, transfers = task.batch(slice(0, 1)), devices.Transfers()
     job = kernel._prepare(batch, kernel._allocate(batch), transfers)
     measure = Main.seval("""function (handle, wrt...)

@@ -11,6 +11,7 @@ import pytest
 import sensemble
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.diffeqgpu import installation
+from tests.app.test_routing import check_a_chain_stays_on_the_device
 from tests.conformance import assert_meets, load_cases, needs_julia, with_settings
 from tests.jobs import ROOT, TIGHT, decay, endless, many_chunks, one_state
 from tests.servers import command, has_ended, until
@@ -147,16 +148,9 @@ def test_over_http_the_cases_pass_and_a_killed_worker_costs_no_job(start_server)
 
 
 @needs_julia
-def test_over_http_a_tensor_stays_on_the_simulated_device(start_server):
+def test_over_http_a_chain_of_jobs_stays_on_the_simulated_device(start_server):
     needs_package("JLArrays")
-    client, k = start_server(environment=SIMULATED).client, np.linspace(0, 1, 300)
-    tensor = client.upload(k[:, None], device="cpu:1")
-    job = decay(ensemble={"columns": ["k"], "tensor": tensor}, solver=TIGHT | JULIA)
-    first, second = client.run(job), client.run(job)
-    assert second.route.device == "cpu:1"
-    assert first.transfers.host_to_device - second.transfers.host_to_device >= k.nbytes - 100
-    assert second.transfers.host_to_device < k.nbytes / 10
-    np.testing.assert_allclose(second["y"][:, 0, 0], 2 * np.exp(-k), rtol=1e-7)
+    check_a_chain_stays_on_the_device(start_server(environment=SIMULATED), "diffeqgpu")
 
 
 @needs_julia

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import sensemble
+from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.fused import disk_cache, kernel
 from sensemble_solvers.engines.memo import Memo
 from tests.jobs import LORENZ, decay, endless, one_state
@@ -21,7 +22,7 @@ def compiles(monkeypatch, tmp_path):
     """The sources compiled, starting from empty caches."""
     sources, compile_object = [], kernel.compile_object
     monkeypatch.setenv("SENSEMBLE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(kernel, "_kernels", Memo(64))
+    monkeypatch.setattr(ENGINES["fused"], "_kernels", Memo(64))
     monkeypatch.setattr(
         kernel, "compile_object", lambda *args: sources.append(args[0]) or compile_object(*args)
     )
@@ -29,7 +30,7 @@ def compiles(monkeypatch, tmp_path):
 
 
 def run_as_new_process(monkeypatch, job):
-    monkeypatch.setattr(kernel, "_kernels", Memo(64))
+    monkeypatch.setattr(ENGINES["fused"], "_kernels", Memo(64))
     return sensemble.run(job)
 
 

@@ -1,0 +1,68 @@
+"""Inside a worker: the tensors that it holds on its device, from job to job."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sensemble_solvers import devices
+from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.lowering import Task
+from sensemble_solvers.machine import whole_setting
+from sensemble_solvers.spec import Tensor
+
+from .executor import Order
+
+
+class Holdings:
+    """Those last used, up to a budget. Each has a copy on disk, so any may be let go."""
+
+    def __init__(self) -> None:
+        self._arrays: OrderedDict[tuple[str, str], Any] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def ids(self) -> frozenset[str]:
+        with self._lock:
+            return frozenset(tensor_id for tensor_id, _ in self._arrays)
+
+    def add(self, tensor_id: str, array: Any) -> None:
+        budget = 1_000_000 * whole_setting("SENSEMBLE_DEVICE_TENSORS_MB", 4000)
+        with self._lock:
+            self._arrays[tensor_id, array.dtype.name] = array
+            while len(self._arrays) > 1 and sum(a.nbytes for a in self._arrays.values()) > budget:
+                self._arrays.popitem(last=False)
+
+    def into(self, task: Task, order: Order, transfers: devices.Transfers) -> Task:
+        """The task, reading its tensors from the device. Save times are sorted on the host."""
+        if devices.is_host(order.place.device):
+            return task
+
+        engine = ENGINES[order.place.engine]
+
+        def held(tensor_id: str) -> Any:
+            with self._lock:
+                array = self._arrays.pop((tensor_id, task.dtype), None)
+            if array is None:
+                stored = order.files.read_tensor(tensor_id, verify=False)
+                stored = np.asarray(stored, task.dtype, "C")
+                array = engine.hold(stored, order.place.device, transfers)
+            self.add(tensor_id, array)
+            return array
+
+        ensemble, analysis = task.job.ensemble, task.job.analysis
+        if ensemble and isinstance(ensemble.tensor, str):
+            task = replace(task, members=task.members.held_as(held(ensemble.tensor)))
+        if analysis.data and not engine.takes_held_data:
+            return task
+        given = (
+            (analysis.data or {}).values() if analysis.cotangent is None else [analysis.cotangent]
+        )
+        data = [
+            held(each.tensor)
+            if isinstance(each, Tensor) and isinstance(each.tensor, str)
+            else stored
+            for each, stored in zip(given, task.data, strict=True)
+        ]
+        return replace(task, data=data)

@@ -1,0 +1,1 @@
+"""A job as a differentiable function of its parameters, in other libraries."""

@@ -1,0 +1,56 @@
+"""Small computations on a job's arrays, made where those arrays are."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import devices
+from .problem import Rows
+
+
+class HostSpace:
+    """NumPy's arrays. Those of a device that only its engine can compute on are copied here."""
+
+    def __init__(self, device: str, transfers: devices.Transfers) -> None:
+        self._device, self._transfers = device, transfers
+
+    def apply(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """`function` is given an array namespace, and then the arrays."""
+        return function(np, *map(self.read, arrays))
+
+    def read(self, array: Any) -> Any:
+        return devices.to_host(array, self._device, self._transfers)
+
+    def place(self, array: Any) -> Any:
+        return array
+
+    def rows(self, mask: Any) -> Rows:
+        indices = np.flatnonzero(mask)
+        return Rows(indices, len(indices))
+
+
+class JaxSpace(HostSpace):
+    """A device's arrays, of which only counts come to the host."""
+
+    def apply(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        with devices.load_jax().enable_x64(True):
+            return _compiled(function)(*self.place(arrays))
+
+    def place(self, array: Any) -> Any:
+        return devices.to_device(array, self._device, self._transfers)
+
+    def rows(self, mask: Any) -> Rows:
+        indices, count = self.apply(_true_rows, mask)
+        return Rows(indices, int(self.read(count)))
+
+
+def _true_rows(xp: Any, mask: Any) -> Any:
+    return xp.flatnonzero(mask, size=len(mask)).astype("int32"), mask.sum(dtype="int32")
+
+
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Any:
+    jax = devices.load_jax()
+    return jax.jit(functools.partial(function, jax.numpy), keep_unused=True)

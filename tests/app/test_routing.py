@@ -1,0 +1,107 @@
+"""Plans, fallbacks and resident tensors over HTTP."""
+
+import json
+import signal
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import sensemble
+from tests.jobs import LORENZ_FILE, decay, endless, one_state
+from tests.servers import command, until
+
+SIMULATED = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+
+
+def test_a_plan_runs_nothing_and_is_the_same_everywhere(server):
+    before, job = len(server.client.jobs()), endless(members=10**6)
+    here, there = sensemble.plan(job), server.client.plan(job)
+    assert len(server.client.jobs()) == before
+    assert here["route"] == there["route"]
+    assert there["estimate"]["result_bytes"] == 10**6 * (8 * 6 + 6)
+    assert {other["engine"] for other in there["alternatives"]} == {"diffrax", "diffeqgpu"}
+    assert server.client.plan(LORENZ_FILE)["route"] == dict(server.client.run(LORENZ_FILE).route)
+    assert server.http.post("/v1/plan", json=decay(outputs=["yy"])).json()["field"] == "outputs"
+    assert (
+        json.loads(command("plan", "-", "--json", input=json.dumps(job)).stdout)["members"] == 10**6
+    )
+    text = command("plan", LORENZ_FILE).stdout
+    assert "Route: fused on cpu" in text
+    assert "times slower" in text
+
+
+def test_a_job_that_keeps_killing_one_engine_moves_to_the_next(start_server):
+    server = start_server()
+    server.worker().suspend()
+    job = server.client.submit(decay())
+    for crash in range(1, 4):
+        until(lambda: server.info(job)["state"] == "running")
+        server.worker().send_signal(signal.SIGKILL)
+        until(lambda crash=crash: len(server.events("job lost its worker")) == crash)
+        if crash < 3:
+            server.worker().suspend()
+    result = job.result()
+    assert result.route.engine == "diffrax"
+    assert "fused on cpu failed: The worker died 3 times" in result.route.reasons[1]
+    np.testing.assert_allclose(result["y"].ravel(), 2 * np.exp([-0.5, -1]))
+
+
+def check_a_chain_stays_on_the_device(server, engine):
+    client, k = server.client, np.linspace(0.1, 1, 3000)
+    job = decay(time={"end": 1}, solver={"rtol": 1e-9}, keep=["gradient", "y"])
+
+    def step(tensor, cotangent, **solver):
+        parts = {"ensemble": {"columns": ["k"], "tensor": tensor}, "solver": job["solver"] | solver}
+        return client.run(
+            job | parts | {"analysis": {"kind": "vjp", "cotangent": {"tensor": cotangent}}}
+        )
+
+    uploads = [client.upload(a, device="cpu:1") for a in (k[:, None], -np.ones((3000, 1, 1)))]
+    first = step(*uploads, engine=engine)
+    second = step(first.tensors["gradient"], first.tensors["y"])
+    assert first.transfers.host_to_device > 2 * k.nbytes
+    assert second.transfers.host_to_device < k.nbytes / 10
+    assert (second.route.engine, second.route.device) == (engine, "cpu:1")
+    assert client.tensor(second.tensors["y"]).device == "cpu:1"
+    y = 2 * np.exp(-k)
+    np.testing.assert_allclose(second["gradient"][:, 0], -2 * y * np.exp(-y), rtol=1e-6)
+
+    server.worker(engine).kill()
+    until(lambda: server.events("worker ended"))
+    third = step(first.tensors["gradient"], first.tensors["y"], engine=engine)
+    assert third.transfers.host_to_device > 2 * k.nbytes
+    np.testing.assert_array_equal(third["gradient"], second["gradient"])
+    with pytest.raises(sensemble.JobError, match=r"asks for cpu, but tensor \w+ is on cpu:1"):
+        step(*uploads, device="cpu")
+    with pytest.raises(sensemble.ServerError, match="no gpu:7 here"):
+        client.upload(k, device="gpu:7")
+
+
+def test_a_chain_of_jobs_stays_on_a_simulated_device_and_survives_its_worker(
+    start_server, tmp_path
+):
+    server = start_server(environment=SIMULATED, cache_dir=tmp_path)
+    check_a_chain_stays_on_the_device(server, "diffrax")
+    assert any((tmp_path / "jax").iterdir())
+
+
+def test_a_server_warns_of_a_model_that_keeps_compiling(server):
+    jobs = [decay(model=one_state(f"-{k}*y + atan(t)")) for k in range(2, 6)]
+    assert "model.equations" in [server.client.run(job) for job in jobs][-1].warnings[0]
+
+
+def test_a_store_of_format_0001_opens_with_its_results_and_its_queue(start_server):
+    server = start_server()
+    done = server.client.submit(decay()).wait()
+    server.worker().suspend()
+    waiting = server.client.submit(decay())
+    server.stop()
+    with closing(sqlite3.connect(server.data_dir / "sensemble.db")) as database, database:
+        database.execute("ALTER TABLE jobs DROP COLUMN routing")
+        database.execute("UPDATE alembic_version SET version_num = '0001'")
+    server.start()
+    for job in (done, waiting):
+        found = server.client.job(job.id).result()["y"].ravel()
+        np.testing.assert_allclose(found, 2 * np.exp([-0.5, -1]))

@@ -1,0 +1,135 @@
+"""`Model.from_function`, against SciPy on the very same function."""
+
+import functools
+import math
+from math import exp
+
+import numpy as np
+import pytest
+import scipy.special
+from scipy.integrate import solve_ivp
+
+import sensemble
+from sensemble import JobError, Model
+from tests.jobs import TIGHT, lorenz_by_scipy
+
+MATRIX = np.array([[-1, 0.5, 0], [0.2, -1, 0.1], [0, 0.3, -2]])
+
+
+def lorenz(t, u, p):
+    (x, y, z), (sigma, rho, beta) = u, p
+    return [sigma * (y - x), x * (rho - z) - y, x * y - beta * z]
+
+
+def hill(x, n):
+    return math.pow(x, n) / (1 + x**n) * exp(-x)
+
+
+def filled_in(t, y, p):
+    rates = np.zeros(3)
+    rates[0] = -p[0] * y[0] + hill(y[1], p[1])
+    rates[1:] = y[:-1] - np.float64(2) * y[1:]
+    rates[2] += max(y[0] - 0.9, 0) - min([t, y[1], 0.5]) + math.log(y[0], 2) * math.atan2(y[1], 2)
+    return rates
+
+
+def vectors(t, y, p):
+    rates = np.empty_like(y)
+    rates[:] = MATRIX @ y + np.dot(y, MATRIX) * p[0] - np.roll(y, 1) * y.sum() / np.linalg.norm(y)
+    rates -= np.mean(y) * np.prod(y) + np.concatenate([[0], np.diff(y)]) + y.max() - np.min(y)
+    return rates + np.tanh(np.array([y[0], y[1] * t, 1.0], dtype=float)) + np.outer(y, y).dot(y) / 9
+
+
+def choices(t, y, p):
+    pulse = np.where((t > 0.2) & ~(t > 0.5) | (y[0] < 0), p[0], 0) + np.heaviside(t - 0.7, 0.5)
+    level = np.select([t < 0.1, t < 0.3], [1, 2], 3) + np.interp(t, [0, 0.4, 1], [1, 3, 0])
+    capped = y.copy()
+    capped[capped > 1.1] = 1.1
+    return pulse + level - np.clip(y, 0.8, 1.5) - np.maximum(y, 1) - abs(y - 1) - capped + t % 0.3
+
+
+def precedence(t, y, p):
+    a, b, c = y
+    return (
+        a - (b - c) - (-a) ** 2 + -(a**2) / (b * c) + 2**-a - (a**b) ** c / 9 - -1.5 * a,
+        a / (b / c) - (a + b) * -(c + 1) - 5 * b + (t > 0.5) * 1e-1 - np.square(b),
+        scipy.special.expit(a) + scipy.special.erf(b) - np.hypot(c, 1) + np.cbrt(-c) + np.pi,
+    )
+
+
+def deep(t, y, p):
+    x = y[0]
+    for _ in range(150):
+        x = np.sin(x) * 0.5 + x * 0.5
+    return [-x, sum(y[1] * (-0.1 / n) for n in range(1, 3000)), 0]
+
+
+def imports_inside(scale, t, y, p):
+    import numpy
+
+    rates = numpy.ones(3)
+    rates[0] = -scale * y[0]
+    return rates
+
+
+FUNCTIONS = [filled_in, vectors, choices, precedence, deep, functools.partial(imports_inside, 2)]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_as_scipy_solves_it(function):
+    start, parameters = [1, 0.7, 1.2], np.array([0.5, 2.5])
+    model = Model.from_function(function, start, parameters)
+    result = sensemble.run({"model": model, "time": {"end": 1}, "solver": TIGHT})
+    wanted = solve_ivp(
+        function, (0, 1), start, "DOP853", args=(parameters,), rtol=1e-11, atol=1e-12
+    )
+    np.testing.assert_allclose(result["y"].ravel(), wanted.y[:, -1], rtol=1e-7)
+    assert result.labels.output == ["y0", "y1", "y2"]
+
+
+def test_it_reads_as_written_and_runs_on_a_server(server):
+    parameters = {"sigma": 10, "rho": 28, "beta": "8/3"}
+    model = Model.from_function(lorenz, {"x": 1, "y": 0, "z": 0}, parameters)
+    assert model.equations == {"x": "sigma*(y - x)", "y": "x*(rho - z) - y", "z": "x*y - beta*z"}
+    job = {"model": model, "time": {"end": 1}, "analysis": {"kind": "jacobian"}, "solver": TIGHT}
+    np.testing.assert_allclose(
+        server.client.run(job)["jacobian"][0], lorenz_by_scipy(28, [1])[1], 1e-6
+    )
+
+
+def test_names_and_other_parts_of_a_model():
+    doses = [{"state": "a", "amount": 1, "at": 1}]
+    model = Model.from_function(
+        lambda t, y, p: -p["k"] * p.j * y[0], {"a": 0}, {"k": 1, "j": 2}, doses=doses
+    )
+    result = sensemble.run({"model": model, "time": {"end": 2}, "solver": TIGHT})
+    np.testing.assert_allclose(result["y"].item(), np.exp(-2))
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda t, y, p: [1 if y[0] > 0 else 0], "np.where"),
+        (lambda t, y, p: [t > 0 and t < 1], "np.where"),
+        (lambda t, y, p: [1 if y > 0 else 0], "np.where"),
+        (lambda t, y, p: y[y > 0], "np.where"),
+        (lambda t, y, p: [float(t)], "plain number"),
+        (lambda t, y, p: [MATRIX[0, int(t)]], "plain number"),
+        (lambda t, y, p: scipy.special.gamma(y), "uses gamma"),
+        (lambda t, y, p: [1, 2], "returns 2 values"),
+        (lambda t, y, p: None, "returns nothing"),
+        (lambda t, y, p: [1j * t], "real number"),
+        (lambda t, y, p: [p["k"]], "'k', which is not given"),
+        (lambda t, y: y, r"f\(t, y, p\)"),
+    ],
+)
+def test_what_cannot_be_traced_is_named(function, words):
+    with pytest.raises(JobError, match=words):
+        Model.from_function(function, [1])
+
+
+def test_bad_names_are_job_errors():
+    with pytest.raises(JobError, match=r"model\.states\.t: .*reserved"):
+        Model.from_function(lorenz, {"t": 1})
+    with pytest.raises(JobError, match="names need values"):
+        Model.from_function(lorenz, ["x", "y", "z"])
