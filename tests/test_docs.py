@@ -36,6 +36,11 @@ def test_python(server, monkeypatch):
     assert (scope["first"]["jacobian"].shape, scope["y"].shape) == ((10, 2, 1, 1), (5000, 2, 1))
 
 
+def test_frameworks():
+    exec("\n".join(blocks("docs/frameworks.md", "python")), scope := {})
+    assert scope["gradient"].shape == (2, 2)
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_curl(start_server):
     script = blocks("docs/rest.md", "sh")[0].replace("http://127.0.0.1:8000", start_server().url)

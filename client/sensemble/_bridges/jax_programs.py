@@ -1,9 +1,7 @@
 """What a solve becomes once JAX knows its platform: device code, or a call to an engine."""
 
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,12 +11,10 @@ from jax.experimental.buffer_callback import buffer_callback
 from sensemble_solvers import devices
 from sensemble_solvers.analyses.passes import methods_of
 from sensemble_solvers.engines import ENGINES
-from sensemble_solvers.engines.stiffness import patience
 from sensemble_solvers.errors import JobError
 from sensemble_solvers.lowering import Task, lower
 from sensemble_solvers.result import Route
 from sensemble_solvers.routing import Experience, Inventory, make_plan
-from sensemble_solvers.status import FIRST_FAILURE
 
 from .job_function import JobFunction
 
@@ -26,6 +22,8 @@ RESULTS = {"solve": ("y", "status"), "jacobian": ("y", "status", "jacobian"), "v
 _Program = Callable[..., Any]
 _Solver = Callable[..., Mapping[str, Any]]
 """Of NumPy's arrays."""
+_Filler = Callable[..., None]
+"""From a context, the buffers to fill, and those to read."""
 
 
 def result_types(function: JobFunction, kind: str, table: Any) -> list[jax.ShapeDtypeStruct]:
@@ -54,14 +52,20 @@ def program_for(
         return function.run(kind, *(np.asarray(a, dtype) for a in arrays), **solver)
 
     task = task_over(lambda shape, dtype: np.broadcast_to(np.zeros((), dtype), shape))
+    fill = _in_place(solve, kind)
     if not function.client:
         route = _route(function, task, platform)
         solver["engine"] = route.engine
         if route.engine == "diffrax":
             return _device_code(task, route, kind, types)
         if route.engine == "fused":
-            return _call(_quickly(task, route, solve), kind, types, platform), nullcontext()
-    return _call(solve, kind, types, platform), nullcontext()
+            from .jax_native import native_program
+
+            if native := native_program(task, route, RESULTS[kind], types, fill):
+                return native, jax.enable_x64(True)
+    # Over XLA's own buffers a callback costs a twentieth of one with copies.
+    program = buffer_callback(fill, types) if platform == "cpu" else _by_copies(solve, kind, types)
+    return program, nullcontext()
 
 
 def _route(function: JobFunction, task: Task, platform: str) -> Route:
@@ -93,43 +97,18 @@ def _device_code(task: Task, route: Route, kind: str, types: list[Any]) -> tuple
     return program, tracing("float64" if types[0].dtype == np.float64 else task.dtype)
 
 
-def _call(solve: _Solver, kind: str, types: list[Any], platform: str) -> _Program:
-    """On a CPU it is an FFI call over XLA's own buffers, at a twentieth of a callback's cost."""
-    names = RESULTS[kind]
-
-    def in_place(_: Any, results: Any, *arrays: Any) -> None:
+def _in_place(solve: _Solver, kind: str) -> _Filler:
+    def fill(_: Any, results: Any, *arrays: Any) -> None:
         found = solve(*map(np.asarray, arrays))
-        for name, result in zip(names, results, strict=True):
+        for name, result in zip(RESULTS[kind], results, strict=True):
             np.asarray(result)[...] = found[name]
 
-    def by_copies(*arrays: Any) -> list[Any]:
+    return fill
+
+
+def _by_copies(solve: _Solver, kind: str, types: list[Any]) -> _Program:
+    def copies(*arrays: Any) -> list[Any]:
         found = solve(*arrays)
-        return [found[name].astype(each.dtype) for name, each in zip(names, types, strict=True)]
+        return [found[n].astype(each.dtype) for n, each in zip(RESULTS[kind], types, strict=True)]
 
-    if platform == "cpu":
-        program: _Program = buffer_callback(in_place, types)
-        return program
-    return lambda *arrays: jax.pure_callback(by_copies, types, *arrays)
-
-
-def _quickly(task: Task, route: Route, solve: _Solver) -> _Solver:
-    """A small ensemble goes straight to its kernel, and to `solve` only if a member fails there."""
-    kernel: Any = ENGINES[route.engine].compile(task, route, lambda _: None)
-    batch = task.batch(slice(0, task.members.size))
-    if len(methods_of(task, route)) > 1:
-        batch = replace(batch, patience=patience(task.problem, batch.max_steps))
-    if not kernel.is_small(batch):
-        return solve
-    own = threading.local()
-
-    def solve_small(*arrays: Any) -> Mapping[str, Any]:
-        if not hasattr(own, "repeat"):
-            blocks = [b._replace(array=b.array.copy()) for b in (*batch.members, *batch.data)]
-            own.arrays = [block.array for block in blocks]
-            own.repeat = kernel.repeater(replace(batch, members=blocks[:1], data=blocks[1:]))
-        for target, array in zip(own.arrays, arrays, strict=True):
-            target[...] = array
-        found: Mapping[str, Any] = own.repeat()
-        return found if max(found["status"].tolist()) < FIRST_FAILURE else solve(*arrays)
-
-    return solve_small
+    return lambda *arrays: jax.pure_callback(copies, types, *arrays)

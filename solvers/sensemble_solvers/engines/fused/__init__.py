@@ -1,6 +1,7 @@
 """`fused`: the whole integration as machine code, with one member in each SIMD lane."""
 
 import importlib
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,7 +13,11 @@ from ...result import Route
 from ..contract import Engine, EngineInfo, Kernel, Speed, explicit_method, mode_by_size
 from .methods import METHODS
 
+if TYPE_CHECKING:
+    from .kernel import FusedKernel
+
 _MOST_FORWARD_DERIVATIVES = 5
+_NARROW_LANES = (4, 8)
 _VECTOR_BYTES, _ARRAYS_IN_A_STEP = 32, 40
 
 
@@ -65,7 +70,14 @@ class FusedEngine(Engine):
     def stiff_method(self, task: Task, device: str) -> str:
         return "rodas5p" if task.dtype == "float64" else "rodas4"
 
-    def _make(self, task: Task, route: Route) -> Kernel:
+    def compile_for_size(self, task: Task, route: Route) -> "FusedKernel":
+        """For just this number of members: empty lanes cost time. The numbers are the same."""
+        lanes = next((count for count in _NARROW_LANES if count >= task.members.size), None)
+        key = (*self._key(task, route), *([lanes] if lanes else []))
+        return cast("FusedKernel", self._kernels.get(key, lambda: self._make(task, route, lanes)))
+
+    def _make(self, task: Task, route: Route, most_lanes: int | None = None) -> Kernel:
         from .kernel import FusedKernel
 
-        return FusedKernel(task.problem, route.method, route.mode == "adjoint", route.dtype)
+        kind = (route.method, route.mode == "adjoint", route.dtype)
+        return FusedKernel(task.problem, *kind, most_lanes)

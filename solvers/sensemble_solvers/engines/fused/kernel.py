@@ -45,9 +45,12 @@ def _code_version() -> str:
 
 
 class FusedKernel:
-    def __init__(self, problem: Problem, method: str, adjoint: bool, dtype: str) -> None:
+    def __init__(
+        self, problem: Problem, method: str, adjoint: bool, dtype: str, most_lanes: int | None
+    ) -> None:
         self._problem, self._dtype, self._is_adjoint = problem, dtype, adjoint
-        self._lanes = lane_count(problem, adjoint, dtype)
+        lanes = lane_count(problem, adjoint, dtype)
+        self._lanes = min(lanes, most_lanes or lanes)
         kind = (method, adjoint, dtype, self._lanes)
         key = repr((problem.fingerprint, *kind, _code_version(), host()))
         if (stored := disk_cache.read(key)) is None:
@@ -59,7 +62,7 @@ class FusedKernel:
         self._reserved_bytes = int.from_bytes(stored[8:16])
         self._quick_steps = _QUICK_WORK // (len(stored) + self._workspace_bytes)
         self._library = Library(stored[16:])
-        self._entry = self._library.function(ENTRY)
+        self._entry, self.address = self._library.function(ENTRY), self._library.address(ENTRY)
 
     def __call__(
         self,
@@ -68,8 +71,8 @@ class FusedKernel:
         transfers: Transfers,
         into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        results = into or self._allocate(batch)
-        plan, groups = self._plan(batch), -(-batch.count // self._lanes)
+        results = into or self.allocate(batch)
+        plan, groups = self.plan(batch), -(-batch.count // self._lanes)
         if not self._finishes_at_once(batch, results, plan):
             threads = min(usable_cores(), groups)
             share = min(max(groups // (64 * threads), 1), _MOST_GROUPS_IN_A_SHARE) * self._lanes
@@ -77,30 +80,11 @@ class FusedKernel:
             self._run_on_threads(table, [self._workspace(plan) for _ in range(threads)], report)
         return results
 
-    def is_small(self, batch: Batch) -> bool:
-        return self._steps_at_once(batch) > 0
-
-    def repeater(self, batch: Batch) -> Callable[[], dict[str, Any]]:
-        """For a small batch whose arrays are refilled in place: a call with nothing left to set up.
-
-        It gives the same arrays each time, and may end a member early with a step limit.
-        """
-        plan = self._plan(batch)._replace(max_steps=self._steps_at_once(batch))
-        results, workspace = self._allocate(batch), self._workspace(plan)
-        table = Table(batch, results, plan)
-
-        def repeat() -> dict[str, Any]:
-            table.rewind()
-            self._work(table, workspace)
-            return results
-
-        return repeat
-
-    def _plan(self, batch: Batch) -> Plan:
+    def plan(self, batch: Batch) -> Plan:
         budget = adjoint_budget() if self._is_adjoint else 0
         return Plan(batch.count, batch.max_steps, self._workspace_bytes, budget)
 
-    def _allocate(self, batch: Batch) -> dict[str, Any]:
+    def allocate(self, batch: Batch) -> dict[str, Any]:
         results: dict[str, Any] = {
             "status": np.empty(batch.size, np.int8),
             "steps": np.empty(batch.size, np.int32),
@@ -109,14 +93,15 @@ class FusedKernel:
             results[name] = np.empty((batch.size, *shape), self._dtype)
         return results
 
-    def _steps_at_once(self, batch: Batch) -> int:
+    def steps_at_once(self, batch: Batch) -> int:
+        """For each member, if the batch is to end in about a millisecond; 0 if it is too large."""
         steps = self._quick_steps // -(-batch.count // self._lanes)
         is_small = steps >= max(_FEWEST_QUICK_STEPS, batch.clock.saves.shape[1])
         return min(steps, batch.max_steps) if is_small else 0
 
     def _finishes_at_once(self, batch: Batch, results: dict[str, Any], plan: Plan) -> bool:
         """Try a small job in this thread, with few enough steps that Ctrl-C never waits long."""
-        if not (steps := self._steps_at_once(batch)):
+        if not (steps := self.steps_at_once(batch)):
             return False
         plan = plan._replace(max_steps=steps)
         self._work(Table(batch, results, plan), self._workspace(plan))
@@ -139,10 +124,12 @@ class FusedKernel:
         finally:
             table.stop()
 
+    def workspace_size(self, plan: Plan) -> int:
+        return self._workspace_bytes + self._reserved_bytes + plan.budget
+
     def _workspace(self, plan: Plan) -> np.ndarray:
         """The system gives it pages only as they are touched, so a short tape costs little."""
-        size = self._workspace_bytes + self._reserved_bytes + plan.budget
-        return np.empty(size + WORKSPACE_ALIGNMENT, np.uint8)
+        return np.empty(self.workspace_size(plan) + WORKSPACE_ALIGNMENT, np.uint8)
 
     def _work(self, table: Table, workspace: np.ndarray) -> None:
         """Holds the kernel, the table and the workspace for as long as the native code runs."""

@@ -66,18 +66,19 @@ class Table:
                 words += [defaults + index * batch.defaults.itemsize, 0, 0]
         for array in batch.data_columns():
             words += _describe(array)
-        self._words = np.array(words, np.int64)
-        self.address = self._words.ctypes.data
+        self.words = np.array(words, np.int64)
+        self.address = self.words.ctypes.data
 
     @property
     def done(self) -> int:
-        return int(self._words[word_position("done")])
+        return int(self.words[word_position("done")])
 
-    def rewind(self) -> None:
-        self._words[_SHARED_BY_THREADS["claimed"]] = 0
+    def words_pointing_into(self, array: NDArray[Any]) -> list[int]:
+        first, places = array.ctypes.data, range(_HEAD_WORDS, len(self.words), WORDS_PER_ARRAY)
+        return [at for at in places if first <= self.words[at] < first + array.nbytes]
 
     def stop(self) -> None:
-        self._words[word_position("stop")] = 1
+        self.words[word_position("stop")] = 1
 
 
 def _describe(array: NDArray[Any]) -> list[int]:

@@ -71,4 +71,7 @@ class Library:
 
     def function(self, name: str) -> Callable[[int, int], None]:
         """Takes the addresses of the arguments and the workspace, and releases the GIL."""
-        return _SIGNATURE(self._engine.get_function_address(name))
+        return _SIGNATURE(self.address(name))
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
