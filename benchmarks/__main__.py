@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 
-PINNED = dict.fromkeys(("race", "stiff", "gradients", "sizes", "precision", "nuts"), True)
+PINNED = dict.fromkeys(
+    ("race", "stiff", "gradients", "sizes", "precision", "nuts", "biology"), True
+)
 PINNED |= dict.fromkeys(("routing", "scaling", "service", "gpu"), False)
 
 

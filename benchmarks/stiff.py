@@ -16,7 +16,7 @@ def members(size):
 def main():
     print(HEAD)
     job, checked = load("robertson"), members(16)
-    answers = zip(*(by_scipy(job, row, 1e-10) for row in checked), strict=True)
+    answers = zip(*(by_scipy(job, row, 1e-9) for row in checked), strict=True)
     for kind, wanted in zip(("solve", "jacobian"), answers, strict=True):
 
         def error(found, wanted=wanted):

@@ -11,7 +11,6 @@ from sensemble_solvers.formats.job_file import read_job_file
 FOLDER = Path(__file__).parents[1] / "examples" / "stiff"
 NAMES = ("robertson", "hires", "oregonator", "van-der-pol", "pollu")
 _COMPLEX_STEP = 1e-100
-_ROUGH = {"rtol": 1e-6, "atol": 1e-14}
 
 
 def load(name):
@@ -35,7 +34,7 @@ def rates_of(model):
 
 
 def by_scipy(job, parameters, rtol):
-    """The states at the end, and their Jacobian, from LSODA on the variational equations."""
+    """The states at the end, and their Jacobian, from Radau on the variational equations."""
     model, rates = job["model"], rates_of(job["model"])
     size, parameters = len(model["states"]), np.asarray(parameters, float)
     # Derivatives are by the parameters' logarithms, which puts them on the states' scale.
@@ -59,10 +58,10 @@ def by_scipy(job, parameters, rtol):
 
     start = np.append(list(model["states"].values()), np.zeros(size * len(chosen)))
     span = (0, job["time"]["end"])
-    # With a smaller atol it can crawl for ever in the rounding of a derivative that passes 0.
-    rough = solve_ivp(lambda _, y: rates(y, parameters), span, start[:size], "LSODA", **_ROUGH)
-    atol = rtol * np.tile(abs(rough.y[:, -1]) + 1e-9, 1 + len(chosen))
-    solved = solve_ivp(field, span, start, "LSODA", span[1:], jac=jacobian, rtol=rtol, atol=atol)
+    # LSODA is quicker, but at such tolerances it now and then crawls for minutes.
+    solved = solve_ivp(
+        field, span, start, "Radau", span[1:], jac=jacobian, rtol=rtol, atol=rtol / 1e3
+    )
     assert solved.success
     return solved.y[:size, 0], solved.y[size:, 0].reshape(-1, size).T / parameters[chosen]
 
@@ -70,5 +69,5 @@ def by_scipy(job, parameters, rtol):
 @functools.cache
 def reference(name):
     job = load(name)
-    rtol = 1e-13 if name == "van-der-pol" else 1e-12  # Its derivative loses seven digits.
+    rtol = {"van-der-pol": 1e-10, "oregonator": 1e-8}.get(name, 1e-9)  # Errors are far smaller.
     return by_scipy(job, list(job["model"]["parameters"].values()), rtol)

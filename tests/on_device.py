@@ -46,7 +46,9 @@ def parameters_and_gradients_stay(device, put):
     np.testing.assert_array_equal(again["gradient"], result["gradient"])
     assert again.transfers.host_to_device - result.transfers.host_to_device == weights.nbytes
     assert again.transfers.device_to_host == 12 + TIMES.nbytes
-    assert again.timings.compile == 0
+    analysis = {"kind": "vjp", "cotangent": weights[1:]}
+    fewer = decay(ensemble={"values": {"k": put(K[1:])}}, analysis=analysis)
+    assert run_on(device, fewer).timings.compile > 0 == run_on(device, fewer).timings.compile
 
 
 def stiff_and_failed_members_are_found_there(device, put):

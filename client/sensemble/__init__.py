@@ -22,6 +22,7 @@ from ._run import plan, run
 if TYPE_CHECKING:
     from . import jax as jax
     from . import torch as torch
+    from ._petab import load_petab
     from ._remote.awaitable import AsyncClient
     from ._remote.blocking import Client
 
@@ -43,11 +44,16 @@ __all__ = [
     "ServerError",
     "UnreachableError",
     "__version__",
+    "load_petab",
     "plan",
     "run",
 ]
 
-_LOADED_ON_USE = {"Client": "._remote.blocking", "AsyncClient": "._remote.awaitable"}
+_LOADED_ON_USE = {
+    "load_petab": "._petab",
+    "Client": "._remote.blocking",
+    "AsyncClient": "._remote.awaitable",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -47,7 +47,7 @@ def run_isolated(task: Task, route: Route, monitor: Monitor) -> tuple[Result, Ta
                 _processes[engine.name] = _Process(engine)
             is_reusable = False
             try:
-                outcome, is_reusable = _ask(_processes[engine.name], (task.job, route), monitor)
+                outcome, is_reusable = _ask(_processes[engine.name], (task.given, route), monitor)
             finally:
                 if not is_reusable:  # Killing is also the only way to stop a kernel.
                     _processes.pop(engine.name).child.kill()

@@ -35,7 +35,7 @@ def function(
         status: Return `(y, status)`. A member that fails has NaN in `y` either way.
         client: Solve on this server.
     """
-    mapped = JobFunction(job, columns, client)
+    mapped = JobFunction(job, columns, status, client)
 
     @jax.jit
     def solve_ensemble(parameters: Any) -> Any:

@@ -28,7 +28,7 @@ def function(
 
     The arguments are those of `sensemble.jax.function`.
     """
-    mapped = JobFunction(job, columns, client)
+    mapped = JobFunction(job, columns, status, client)
 
     def solve_ensemble(parameters: Any) -> Any:
         parameters = torch.as_tensor(parameters)
@@ -36,7 +36,7 @@ def function(
         *members, count = parameters.shape
         table = parameters.to(torch.result_type(parameters, 1.0)).reshape(-1, count)
         is_tracked = torch.is_grad_enabled() and table.requires_grad
-        kind = "jacobian" if is_tracked and not mapped.uses_adjoint(len(table)) else "solve"
+        kind = mapped.kind_when_differentiated(len(table)) if is_tracked else "solve"
         y, codes, _ = _Solve.apply(table, mapped, kind)  # type: ignore[no-untyped-call]
         y = y.reshape(*members, *mapped.shape)
         return (y, codes.reshape(members)) if status else y
@@ -56,7 +56,8 @@ def _run(mapped: JobFunction, kind: str, *arrays: torch.Tensor) -> Callable[[str
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(table: torch.Tensor, mapped: JobFunction, kind: str) -> Any:
-        found = _run(mapped, kind, table)
+        nothing = [table.new_zeros(len(table), *mapped.shape)] if kind == "vjp" else []
+        found = _run(mapped, kind, table, *nothing)
         jacobian = table.new_empty(0)
         if kind == "jacobian":
             jacobian = without_gaps(torch, found("jacobian"), found("status"))
@@ -77,8 +78,6 @@ class _Solve(torch.autograd.Function):
 class _PullBack(torch.autograd.Function):
     """It depends on the table, so that a second derivative is refused and not taken for 0."""
 
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(cotangent: Any, table: Any, jacobian: Any, mapped: JobFunction) -> Any:
         if jacobian.numel():
@@ -88,6 +87,13 @@ class _PullBack(torch.autograd.Function):
     @staticmethod
     def setup_context(context: Any, inputs: Any, output: Any) -> None:
         pass
+
+    @staticmethod
+    def vmap(_: Any, axes: Any, cotangents: Any, *rest: Any) -> Any:
+        """For `jacrev`, which maps over the cotangent alone."""
+        return torch.stack(
+            [_PullBack.forward(each, *rest) for each in cotangents.unbind(axes[0])]
+        ), 0
 
     @staticmethod
     def backward(context: Any, *_: Any) -> Any:

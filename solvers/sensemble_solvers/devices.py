@@ -87,7 +87,8 @@ def as_numpy(array: Any) -> NDArray[Any]:
         return np.where(np.ma.getmaskarray(array), np.nan, array.data)
     match library_of(array):
         case "torch":
-            array = array.detach().cpu()
+            array = array.detach().cpu().resolve_neg()
+            array = array.float() if type_name(array) == "bfloat16" else array
         case "jax":
             array = sys.modules["jax"].device_get(array)
         case "cupy":
@@ -101,7 +102,7 @@ def adopt(array: Any) -> Any:
         case "jax":
             return array
         case "torch":
-            array = array.detach().contiguous()
+            array = array.detach().resolve_neg().contiguous()
         case "cupy":
             array = sys.modules["cupy"].ascontiguousarray(array)
     jax = load_jax()

@@ -35,7 +35,7 @@ class Route(Record):
 class Labels(Record):
     """The names of the entries of each axis, and of the methods that `result["method"]` indexes."""
 
-    member: Sequence[int]
+    member: Sequence[Any]
     output: list[str]
     wrt: list[str]
     column: list[str]
@@ -113,11 +113,12 @@ class Result(Mapping[str, Any]):
 
 
 def facts_of(result: Result) -> dict[str, Any]:
-    """Everything but the arrays, for JSON. Members are numbered, so their labels are left out."""
+    """Everything but the arrays, for JSON. Members that are only numbered get no labels."""
+    labels = {axis: names for axis, names in result.labels.items() if not isinstance(names, range)}
     return {
         "version": result.version,
         "route": dict(result.route),
-        "labels": {axis: names for axis, names in result.labels.items() if axis != "member"},
+        "labels": labels,
         "timings": dict(result.timings),
         "transfers": dict(result.transfers),
         "warnings": result.warnings,

@@ -1,12 +1,15 @@
 """Small computations on a job's arrays, made where those arrays are."""
 
 import functools
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import devices
+from .memo import Memo
 from .problem import Rows
 
 
@@ -35,8 +38,7 @@ class JaxSpace(HostSpace):
     """A device's arrays, of which only counts come to the host."""
 
     def apply(self, function: Callable[..., Any], *arrays: Any) -> Any:
-        with devices.load_jax().enable_x64(True):
-            return _compiled(function)(*self.place(arrays))
+        return run_program(_compiled(function), *self.place(arrays))
 
     def place(self, array: Any) -> Any:
         return devices.to_device(array, self._device, self._transfers)
@@ -44,6 +46,35 @@ class JaxSpace(HostSpace):
     def rows(self, mask: Any) -> Rows:
         indices, count = self.apply(_true_rows, mask)
         return Rows(indices, int(self.read(count)))
+
+
+class _Stopwatch(threading.local):
+    seconds = 0.0
+
+
+_compiling = _Stopwatch()
+_programs: Memo[Any] = Memo(capacity=1024)
+
+
+def seconds_compiling() -> float:
+    """That this thread has spent on the small programs of `run_program`."""
+    return _compiling.seconds
+
+
+def run_program(program: Any, *arrays: Any, static: tuple[int, ...] = ()) -> Any:
+    """A jitted function, which is compiled for each new shape of its arrays."""
+    jax = devices.load_jax()
+
+    def compile_it() -> Any:
+        began = time.perf_counter()
+        compiled = program.lower(*static, *arrays).compile()
+        _compiling.seconds += time.perf_counter() - began
+        return compiled
+
+    leaves, structure = jax.tree.flatten(arrays)
+    key = (program, static, structure, *((a.shape, a.dtype, a.sharding) for a in leaves))
+    with jax.enable_x64(True):
+        return _programs.get(key, compile_it)(*arrays)
 
 
 def _true_rows(xp: Any, mask: Any) -> Any:

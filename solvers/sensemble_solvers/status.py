@@ -24,7 +24,8 @@ _EXPLANATIONS = {
     ),
     Status.STEP_TOO_SMALL: (
         "needed a step too small for the precision",
-        "The solution may blow up there: see t_final and y_final.",
+        "The solution may blow up there: see t_final and y_final. In float32 it may only change"
+        " too fast: set solver.dtype to float64.",
     ),
     Status.NOT_FINITE: (
         "met a value or a derivative that is not finite",

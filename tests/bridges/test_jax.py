@@ -105,6 +105,24 @@ def test_own_times_under_vmap_with_padding_and_a_stop(x64, mode):
         f(np.ones((3, 1)))
 
 
+@pytest.mark.parametrize("mode", ["forward", "adjoint"])
+def test_a_gradient_that_is_not_finite_shows_in_the_status(mode):
+    job = decay(model=one_state("-sqrt(k)*y", k=1), analysis={"mode": mode}, solver={})
+    f = sensemble.jax.function(job, status=True)
+    gradient, status = jax.grad(lambda k: (f(k)[0].sum(), f(k)[1]), has_aux=True)(jnp.eye(2, 1))
+    assert (np.isfinite(gradient[:, 0]).tolist(), status.tolist()) == ([True, False], [0, 4])
+
+
+@pytest.mark.parametrize("mode", ["forward", "adjoint"])
+def test_under_shard_map(x64, mode):
+    f, rows = sensemble.jax.function(decay(analysis={"mode": mode}), ["k", "y"]), jax.P("i")
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "i")
+    found = jax.jit(jax.shard_map(jax.grad(inside(f)), mesh=mesh, in_specs=rows, out_specs=rows))(
+        TABLE
+    )
+    np.testing.assert_allclose(found, jax.grad(inside(exact))(TABLE), 1e-7)
+
+
 def test_refusals():
     with pytest.raises(sensemble.JobError, match="Did you mean 'k'"):
         sensemble.jax.function(decay(), ["kk"])

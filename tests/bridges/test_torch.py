@@ -42,8 +42,9 @@ def test_on_a_server(server):
     assert_scipys_gradient(*lorenz("auto", client=server.client))
 
 
-def test_torch_func():
-    f, table = lorenz("forward")
+@modes
+def test_torch_func(mode):
+    f, table = lorenz(mode)
     found = torch.func.jacrev(f)(table[0].detach())
     np.testing.assert_allclose(found, lorenz_by_scipy(28, [0.3, 1])[1], 1e-6, 1e-8)
 

@@ -13,7 +13,17 @@ from tests.jobs import decay
 def test_exports_change_only_on_purpose():
     errors = "Authentication Conflict Job JobCancelled JobFailed JobTimeout Limit NotFound"
     errors += " Sensemble Server Unreachable"
-    others = {"AsyncClient", "Client", "Job", "Model", "Result", "__version__", "plan", "run"}
+    others = {
+        "AsyncClient",
+        "Client",
+        "Job",
+        "Model",
+        "Result",
+        "__version__",
+        "load_petab",
+        "plan",
+        "run",
+    }
     assert set(sensemble.__all__) == others | {f"{name}Error" for name in errors.split()}
     assert all(hasattr(sensemble, name) for name in sensemble.__all__)
 

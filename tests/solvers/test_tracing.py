@@ -72,7 +72,29 @@ def imports_inside(scale, t, y, p):
     return rates
 
 
-FUNCTIONS = [filled_in, vectors, choices, precedence, deep, functools.partial(imports_inside, 2)]
+class Tank:
+    def __call__(self, t, y, p):
+        rates, masked = np.array([0.0, 0.0, 0.0]), np.zeros((3, 3)) - 1
+        np.asarray(rates)[0] = self.leak(y[0]) * np.isscalar(t)
+        masked[y > 0.9] = 0
+        rates[t > 0.5] = 0.1
+        rates += masked @ y / np.linalg.norm(y, 1) + np.sum(y > 0.5) + (y > 9).astype(int)
+        rates -= np.linalg.solve(MATRIX, y) + np.linalg.inv(np.eye(3) - MATRIX) @ np.logaddexp(y, 0)
+        return rates / 9 + np.divide(1, y, out=np.zeros_like(y), where=y > 0)
+
+    def leak(self, level):
+        return -max(level, 0) * math.exp(-level)
+
+
+FUNCTIONS = [
+    Tank(),
+    filled_in,
+    vectors,
+    choices,
+    precedence,
+    deep,
+    functools.partial(imports_inside, 2),
+]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -120,6 +142,8 @@ def test_names_and_other_parts_of_a_model():
         (lambda t, y, p: None, "returns nothing"),
         (lambda t, y, p: [1j * t], "real number"),
         (lambda t, y, p: [p["k"]], "'k', which is not given"),
+        (lambda t, y, p: (y > 1) + (y > 2), "adds two comparisons"),
+        (lambda t, y, p: [2 if isinstance(t, float) else 1], "gives 2 for y0, and its trace 1"),
         (lambda t, y: y, r"f\(t, y, p\)"),
     ],
 )

@@ -76,13 +76,16 @@ def _source(store: Store, row: JobRow, arrays: str | None, members: range) -> So
         shape, dtype = stored[name]
         layout[name] = tuple(shape if is_shared(name, shape) else [len(members), *shape[1:]]), dtype
     blocks = partial(store.files.blocks, row.id, store.jobs.chunks(row.id), members)
+    facts = row.summary["facts"]
+    if ids := facts["labels"].get("member"):
+        facts = facts | {"labels": facts["labels"] | {"member": ids[members.start : members.stop]}}
     # Damage must show before the first byte is sent, while it can still change the status.
     if _is_small(row):
-        held = list(blocks(list(stored)))
-        return Source(row.summary["facts"], layout, members, lambda _: iter(held))
+        held = list(blocks([*layout, "status"]))
+        return Source(facts, layout, members, lambda _: iter(held))
     for _ in blocks(list(layout)):
         pass
-    return Source(row.summary["facts"], layout, members, partial(blocks, verify=False))
+    return Source(facts, layout, members, partial(blocks, verify=False))
 
 
 def _is_small(row: JobRow) -> bool:

@@ -133,7 +133,7 @@ class ResultDocument(BaseModel):
 
     version: str
     route: Route
-    labels: dict[str, list[str]]
+    labels: dict[str, list[str] | list[int]]
     timings: dict[str, float]
     transfers: dict[str, int]
     warnings: list[str]

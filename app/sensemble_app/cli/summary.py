@@ -57,11 +57,12 @@ def _member(result: Result, arrays: dict[str, Any], member: int) -> list[str]:
     """The member at the latest of its save times."""
     labels, times = result.labels, arrays["t"]
     times = times[member] if times.ndim == 2 else times
-    at = int(np.argmin(np.nan_to_num(np.abs(times - arrays["t_final"][member]), nan=np.inf)))
+    end = arrays["t_final"][member] if "t_final" in arrays else times[-1]
+    at = int(np.argmin(np.nan_to_num(np.abs(np.nan_to_num(times, nan=np.nan) - end), nan=np.inf)))
     slopes = arrays["jacobian"][member, at] if "jacobian" in arrays else None
     rows = [
         [name, arrays["y"][member, at, row], *(() if slopes is None else slopes[row, :_MOST_WRT])]
-        for row, name in enumerate(labels.output[:_MOST_OUTPUTS])
+        for row, name in enumerate(labels.output[:_MOST_OUTPUTS] if "y" in arrays else [])
     ]
     if "gradient" in arrays:
         loss = ["loss", arrays["loss"][member]] if "loss" in arrays else ["vjp", ""]
@@ -69,12 +70,16 @@ def _member(result: Result, arrays: dict[str, Any], member: int) -> list[str]:
         rows.append([*loss, *arrays["gradient"][member, :_MOST_WRT]])
     failed = f" (status {code})" if (code := arrays["status"][member]) else ""
     header = [
-        f"member {labels.member[member]}{failed}",
-        f"at t = {times[at]:g}",
+        f"member {_printable(labels.member[member])}{failed}",
+        f"at t = {times[at]:g}" if "y" in arrays else "",
         *(f"d/d {name}" for name in labels.wrt[:_MOST_WRT]),
     ]
     more = len(labels.output) > _MOST_OUTPUTS or len(labels.wrt) > _MOST_WRT
     return table([header, *rows], ">") + ["(and more)"] * more
+
+
+def _printable(label: Any) -> str:
+    return str(label) if str(label).isprintable() else repr(label)
 
 
 def duration(seconds: float) -> str:

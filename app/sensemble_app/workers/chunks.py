@@ -154,6 +154,8 @@ def _summarise(order: Order, task: Task) -> dict[str, Any]:
     route, warnings = conclude(task, Route.from_json(last.facts["route"]), found)
     warnings += last.facts["warnings"]
     facts: dict[str, Any] = last.facts | {"route": dict(route), "warnings": warnings}
+    if task.members.ids is not None:
+        facts["labels"] = facts["labels"] | {"member": task.members.ids}
     for span in spans[:-1]:
         earlier = files.chunk(job_id, span).facts
         warnings += earlier["warnings"]

@@ -36,10 +36,10 @@ class Holdings:
 
     def into(self, task: Task, order: Order, transfers: devices.Transfers) -> Task:
         """The task, reading its tensors from the device. Save times are sorted on the host."""
-        if devices.is_host(order.place.device):
-            return task
-
         engine = ENGINES[order.place.engine]
+        is_mixed = task.own_inputs and not engine.takes_held_data
+        if devices.is_host(order.place.device) or task.origin.experiments or is_mixed:
+            return task
 
         def held(tensor_id: str) -> Any:
             with self._lock:

@@ -40,8 +40,9 @@ def native_program(
         return None
     if len(methods_of(task, route)) > 1:
         batch = replace(batch, patience=patience(task.problem, batch.max_steps))
-    table, *data = (b._replace(array=b.array.copy()) for b in (*batch.members, *batch.data))
-    call = xla_handler.prepare_call(kernel, replace(batch, members=[table], data=data))
+    table, *data = (b._replace(array=b.array.copy()) for b in (batch.members[0], *batch.data))
+    batch = replace(batch, members=[table, *batch.members[1:]], data=data)
+    call = xla_handler.prepare_call(kernel, batch)
     shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in call.results.values()]
     native = jax.ffi.ffi_call(_TARGET, [jax.ShapeDtypeStruct((call.scratch_bytes,), "u1"), *shapes])
 

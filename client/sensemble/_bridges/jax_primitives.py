@@ -37,7 +37,13 @@ def _solve_now(*arrays: Any, function: JobFunction, kind: str) -> Any:
 
 def _solve_types(table: Any, *_: Any, function: JobFunction, kind: str) -> Any:
     types = result_types(function, kind, table)
-    return [jax.core.ShapedArray(each.shape, each.dtype) for each in types]
+    return [_like(table, each) for each in types]
+
+
+def _like(given: Any, wanted: Any) -> Any:
+    """Under `shard_map` a result varies over the same axes as its argument."""
+    whole = given.sharding.update(spec=jax.sharding.PartitionSpec())
+    return given.update(shape=wanted.shape, dtype=wanted.dtype, weak_type=False, sharding=whole)
 
 
 def _lower_solve(
@@ -72,11 +78,12 @@ def _differentiate_solve(arrays: Any, tangents: Any, *, function: JobFunction, k
         return y, status, without_gaps(jnp, jacobian, status)
 
     maps: dict[str, _Map] = {"forward": _push_forward, "backward": _pull_back}
-    if function.uses_adjoint(len(table)):
-        (y, status), point = solve(function, "solve", table), table
+    if (first := function.kind_when_differentiated(len(table))) != "jacobian":
+        nothing = jnp.zeros_like(table, shape=(len(table), *function.shape))
+        (y, status, *_), point = solve(function, first, table, *[nothing] * (first == "vjp")), table
         maps = {
             "forward": lambda table, tangent: _push_forward(with_jacobian(table)[2], tangent),
-            "backward": lambda table, cotangent: solve(function, "vjp", table, cotangent)[0],
+            "backward": lambda table, cotangent: solve(function, "vjp", table, cotangent)[2],
         }
     else:
         y, status, point = with_jacobian(table)
@@ -94,7 +101,7 @@ def _apply(point: Any, vector: Any, *, forward: _Map, backward: _Map) -> Any:
 
 def _linear_type(*types: Any, forward: _Map, backward: _Map) -> Any:
     found = jax.eval_shape(forward, *(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types))
-    return jax.core.ShapedArray(found.shape, found.dtype)
+    return _like(types[1], found)
 
 
 def _transpose(cotangent: Any, point: Any, _: Any, *, forward: _Map, backward: _Map) -> Any:

@@ -18,7 +18,11 @@ from sensemble_solvers.routing import Experience, Inventory, make_plan
 
 from .job_function import JobFunction
 
-RESULTS = {"solve": ("y", "status"), "jacobian": ("y", "status", "jacobian"), "vjp": ("gradient",)}
+RESULTS = {
+    "solve": ("y", "status"),
+    "jacobian": ("y", "status", "jacobian"),
+    "vjp": ("y", "status", "gradient"),
+}
 _Program = Callable[..., Any]
 _Solver = Callable[..., Mapping[str, Any]]
 """Of NumPy's arrays."""

@@ -1,6 +1,7 @@
 """What both bridges share: the jobs behind a function and its derivatives."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from sensemble_solvers import devices
 from sensemble_solvers.errors import JobError, SensembleError
 from sensemble_solvers.lowering import lower
 from sensemble_solvers.result import Result
-from sensemble_solvers.spec import Job, Tensor
+from sensemble_solvers.spec import Analysis, Job, Tensor
 from sensemble_solvers.status import FIRST_FAILURE
 
 from .._jobs import JobLike, as_job
@@ -27,20 +28,33 @@ class JobFunction:
     """The argument takes the place of the job's ensemble. Of its analysis only `mode` counts."""
 
     def __init__(
-        self, job: JobLike, columns: Sequence[str] | None, client: "Client | None"
+        self, job: JobLike, columns: Sequence[str] | None, status: bool, client: "Client | None"
     ) -> None:
         given = as_job(job)
         if client is not None and not hasattr(client, "__enter__"):
             raise JobError("client", "the function waits for its answer. Give a sensemble.Client.")
+        self.gives_status = status
         self.client, self.solver, self._mode = client, given.solver, given.analysis.mode
         self._parts = {name: getattr(given, name) for name in given.model_fields_set - {"keep"}}
+        if given.petab:
+            raise JobError("petab", "it has an objective of its own. Use sensemble.load_petab.")
         if columns is None:
-            columns = given.ensemble.names if given.ensemble else list(given.model.parameters)
+            columns = given.ensemble.names if given.ensemble else None
+        if columns is None and not (given.records or given.model.sbml_text):
+            columns = list(given.model.parameters)
+        if columns is None or given.records:
+            analysis = Analysis(kind="jacobian" if columns is None else "solve")
+            plain = lower(given.model_copy(update={"ensemble": None, "analysis": analysis}))
+            columns = plain.origin.labels(plain.outline.wrt) if columns is None else columns
         self.columns = [columns] if isinstance(columns, str) else columns
+        if given.ensemble and (dropped := set(given.ensemble.names).difference(self.columns)):
+            note = f"The ensemble varies {min(dropped)}, which the function leaves at its default."
+            warnings.warn(f"{note} Add it to columns, or remove the ensemble.", stacklevel=3)
         self._saves = self._saves_by_member(given)
         rows = 1 if self._saves is None else len(self._saves)
+        rows = plain.members.size if given.records else rows
         task = lower(self.job("jacobian", np.zeros((rows, len(self.columns)))))
-        self.columns, self.shape = list(task.members.names), task.real_shapes["y"]
+        self.columns, self.shape = task.origin.labels(task.members.names), task.real_shapes["y"]
 
     def _saves_by_member(self, job: Job) -> Any:
         save: Any = job.time.save
@@ -74,6 +88,12 @@ class JobFunction:
             return self._mode == "adjoint"
         entries = members * math.prod(self.shape) * len(self.columns)
         return len(self.columns) > _MOST_FORWARD_COLUMNS or entries > _MOST_JACOBIAN_ENTRIES
+
+    def kind_when_differentiated(self, members: int) -> str:
+        """Of the first solve. A status must cover the derivatives, which a plain one never sees."""
+        if not self.uses_adjoint(members):
+            return "jacobian"
+        return "vjp" if self.gives_status else "solve"
 
     def job(self, kind: str, table: Any, cotangent: Any = None, **solver: str) -> Job:
         parts = self._parts | {"ensemble": {"columns": self.columns, "tensor": table}}

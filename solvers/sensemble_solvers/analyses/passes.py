@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import devices
 from ..engines import ENGINES, recompiles
 from ..engines.stiffness import fell_short, needs_stiff_method, patience
 from ..lowering import Task
 from ..problem import Batch
 from ..progress import Monitor
-from ..result import Route
+from ..result import Result, Route
 from ..spaces import JaxSpace
 from .tally import Tally, tally
 
@@ -26,14 +25,14 @@ def methods_of(task: Task, route: Route) -> list[str]:
 class Passes:
     """What a member gets depends on that member alone."""
 
-    def __init__(self, task: Task, route: Route, span: slice, monitor: Monitor) -> None:
+    def __init__(self, task: Task, result: Result, span: slice, monitor: Monitor) -> None:
+        """It follows the route of `result`, and adds to its transfers, timings and warnings."""
+        route, self._result = result.route, result
         self._task, self._route, self._span, self._monitor = task, route, span, monitor
         self._engine, self._done = ENGINES[route.engine], 0
-        self.transfers, self.compile_seconds = devices.Transfers(), 0.0
-        self.space = self._engine.space(route.device, self.transfers)
+        self.space = self._engine.space(route.device, result.transfers)
         self.batch, self.methods = task.batch(span, self._generated()), methods_of(task, route)
         self.arrays: dict[str, Any] = {}
-        self.warnings: list[str] = []
 
     def run(self) -> Tally:
         batch, may_repeat = self.batch, len(self.methods) > 1
@@ -53,7 +52,7 @@ class Passes:
         """Recipes compute in float64, which Metal lacks."""
         recipe, span = self._task.members.recipe, self._span
         is_able = isinstance(self.space, JaxSpace) and not self._route.device.startswith("metal")
-        if not (recipe and is_able):
+        if not (recipe and is_able) or self._task.origin.experiments:
             return None
         make, arrays = recipe(span.stop - span.start)
         table = self.space.apply(make, np.asarray(span.start), *arrays)
@@ -81,26 +80,28 @@ class Passes:
         return rows.size > 0
 
     def _pass(self, method: int, batch: Batch) -> None:
-        began, first = time.perf_counter(), self._span.start
+        began, first, each = time.perf_counter(), self._span.start, self._task.solves_each
 
         def waiting(for_another: bool) -> None:
-            self._monitor.report("queued" if for_another else "compiling", first + self._done)
+            self._monitor.report(
+                "queued" if for_another else "compiling", first + self._done // each
+            )
 
         def report(done: int) -> None:
             # Until the last pass has ended, some member may be left, and the job can time out.
             self._done = min(max(self._done, batch.size - batch.count + done), batch.size - 1)
-            self._monitor.report("solving", first + self._done)
+            self._monitor.report("solving", first + self._done // each)
 
         waiting(False)
         route = replace(self._route, method=self.methods[method])
         was_compiled = self._engine.is_compiled(self._task, route)
         kernel = self._engine.compile(self._task, route, waiting)
         if not was_compiled:
-            self.compile_seconds += time.perf_counter() - began
+            self._result.timings.compile += time.perf_counter() - began
             if method == 0:
-                self.warnings += recompiles.note(self._task, route, self._engine)
+                self._result.warnings += recompiles.note(self._task, route, self._engine)
         report(0)
-        self.arrays = kernel(batch, report, self.transfers, self.arrays or None)
+        self.arrays = kernel(batch, report, self._result.transfers, self.arrays or None)
 
 
 def _nobody(xp: Any, status: Any) -> Any:

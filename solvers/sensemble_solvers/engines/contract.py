@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ..devices import Transfers
 from ..errors import JobError, quote, suggest
 from ..lowering import Task
+from ..memo import Memo, Waiting
 from ..problem import Batch
 from ..records import Record
 from ..result import Route
 from ..spaces import HostSpace
-from .memo import Memo, Waiting
 
 
 class Kernel(Protocol):

@@ -1,52 +1,36 @@
 """Job files in YAML or JSON, read as a modeller means them.
 
 In YAML 1.1, `no` and `on` are truth values, `1e-6` is text, `010` is eight and `1:30` is ninety.
-A job has no truth values, so here words are text and numbers are decimal.
+A job has few truth values, so here words are text and numbers are decimal.
 """
 
-import codecs
 import json
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from .. import limits
-from ..errors import JobError, format_bytes, quote
+from ..errors import JobError, quote
+from .text import decode, read_bytes, require_size
 
 _MOST_ALIASED = 5_000_000
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}")
 _REAL = re.compile(r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)([eE][-+]?[0-9]+)?")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NOT_FINITE = {".nan": "nan", ".inf": "inf", "+.inf": "inf", "-.inf": "-inf"}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_job_file(path: str | os.PathLike[str]) -> Any:
-    name = os.fspath(path)
-    try:
-        with Path(name).expanduser().open("rb") as file:
-            content = file.read(limits.FILE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise JobError("", f"cannot read the job file {quote(name)}: {cause}.") from None
-    return parse_job_bytes(content, name)
+    return parse_job_bytes(read_bytes(path, "", "the job file"), os.fspath(path))
 
 
 def parse_job_bytes(content: bytes, source: str) -> Any:
     """`source` names the content in messages."""
-    if len(content) > limits.FILE_BYTES:
-        limit = format_bytes(limits.FILE_BYTES)
-        raise JobError(source, f"it is over the limit of {limit}. Pass large arrays from Python.")
-    text = _decode(content, source)
+    require_size(content, source)
+    text = decode(content, source)
     if text.lstrip().startswith("{"):
         try:
             return parse_json(text, source)
@@ -95,18 +79,6 @@ def parse_json(text: str | bytes, source: str) -> Any:
 
 def _too_deep(source: str) -> JobError:
     return JobError(source, f"it nests more than {limits.FILE_DEPTH} levels deep. Flatten it.")
-
-
-def _decode(content: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in content[:2]:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise JobError(source, f"line {line} is not UTF-8. Save the file as UTF-8.") from None
-    return text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
 
 
 class _YamlReader:

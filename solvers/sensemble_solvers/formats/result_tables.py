@@ -1,12 +1,13 @@
 """A result as one tidy table: a row for each member, time and output that its arrays have.
 
-The axes `wrt` and `column` spread over columns, as in `jacobian[rho]`. Every text cell is an
-identifier, so none can be read as a spreadsheet's formula.
+The axes `wrt` and `column` spread over columns, as in `jacobian[rho]`. Every text cell but a
+member's id is a name, which no spreadsheet reads as a formula.
 """
 
 import json
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,20 @@ from .results import Source, is_shared
 from .sink import Sink
 
 _ROW_AXES = ("member", "time", "output")
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _CELLS_AT_ONCE = 1 << 20
 
 
 def write_csv(source: Source) -> Iterator[bytes]:
-    return _write(source, csv.CSVWriter)
+    labels = source.facts["labels"]
+    if "member" in labels:
+        labels = labels | {"member": [*map(_as_plain_text, labels["member"])]}
+    return _write(replace(source, facts=source.facts | {"labels": labels}), csv.CSVWriter)
+
+
+def _as_plain_text(label: Any) -> Any:
+    is_formula = isinstance(label, str) and label.lstrip(" \t\r\n").startswith(_FORMULA_STARTS)
+    return f"'{label}" if is_formula else label
 
 
 def write_parquet(source: Source) -> Iterator[bytes]:
@@ -53,18 +63,20 @@ def tables(source: Source) -> Iterator[Any]:
     width = len(layout) + lengths.get("wrt", 0) + lengths.get("column", 0)
     step = max(1, _CELLS_AT_ONCE // (width * math.prod(inner.values())))
     shared = {name for name, (shape, _) in layout.items() if is_shared(name, shape)}
-    member = source.span.start
+    ids, member = source.facts["labels"].get("member", source.span), 0
+    labels = {axis: names for axis, names in source.facts["labels"].items() if axis != "member"}
+    facts = source.facts | {"labels": labels}
     for block in source.blocks([*layout, "status"]):
         for first in range(0, len(block["status"]), step):
             rows = slice(first, first + step)
             count = len(block["status"][rows])
             part = {name: block[name] if name in shared else block[name][rows] for name in layout}
-            yield _table(part, range(member, member + count), inner, source.facts)
+            yield _table(part, ids[member : member + count], inner, facts)
             member += count
 
 
 def _table(
-    arrays: dict[str, NDArray[Any]], members: range, inner: dict[str, int], facts: dict[str, Any]
+    arrays: dict[str, NDArray[Any]], members: Any, inner: dict[str, int], facts: dict[str, Any]
 ) -> Any:
     grid, labels = {"member": len(members), **inner}, facts["labels"]
 
@@ -72,7 +84,7 @@ def _table(
         shape = [length if axis in axes else 1 for axis, length in grid.items()]
         return np.broadcast_to(array.reshape(shape), tuple(grid.values())).ravel()
 
-    columns = {"member": spread(np.array(members), ("member",))}
+    columns = {"member": pa.array(members).take(spread(np.arange(len(members)), ("member",)))}
     if "t" in arrays:
         columns["t"] = spread(arrays["t"], axes_of("t", arrays["t"].ndim))
     if "output" in grid:

@@ -40,7 +40,7 @@ class Source:
         arrays = {name: devices.as_numpy(array) for name, array in result.items()}
         layout = {name: (array.shape, array.dtype.str) for name, array in arrays.items()}
         members = result.labels.member
-        span = range(members[0], members[-1] + 1)
+        span = members if isinstance(members, range) else range(len(members))
         return cls(
             facts_of(result), layout, span, lambda names: iter([{n: arrays[n] for n in names}])
         )

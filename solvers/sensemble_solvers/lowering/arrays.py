@@ -39,7 +39,9 @@ class Operands:
         return given if is_resident else devices.as_numpy(given)
 
     def on_host(self, given: Any, field: str) -> NDArray[Any]:
-        array = self.resolve(given, field)
+        """It must not be on a second device, but draws no job to its own."""
+        holder, array = self._holder, self.resolve(given, field)
+        self._holder = holder
         return devices.to_host(array, devices.holders_of(array)[0], self.transfers)
 
     def _note(self, field: str, device: str) -> None:

@@ -5,7 +5,7 @@ action. Each other entry counts the doses that it has begun and ended.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def timeline(frame: Frame, states: Sequence[Expr]) -> Dosing:
 
 
 def pack_timeline(
-    packer: TablePacker, doses: Sequence[Dose], states: Sequence[str], dtype: str, rounding: float
+    packer: TablePacker, doses: Sequence[Any], states: Sequence[str], dtype: str, rounding: float
 ) -> None:
     rows = [(d.at, d.duration or 0, 0 if d.count == 0 else d.amount) for d in doses]
     begins, durations, amounts = np.array(rows, float).T

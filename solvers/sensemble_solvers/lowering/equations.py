@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ..errors import JobError
 from ..problem import Problem
+from ..spec.model_parts import EventRules
 from ..symbolic.graph import ZERO, Expr, apply, symbol, symbols, walk
 from ..symbolic.numeric import EQUALITIES
 from ..symbolic.parser import names_in, parse
@@ -168,13 +169,15 @@ def _effect(event: EventOutline, scope: Scope) -> Effect:
         scope.names[name]: scope.at_instant(scope.parse(source, f"{event.field}.set.{name}"))
         for name, source in event.assignments
     }
-    return Effect(assignments, event.stops)
+    if (rules := event.rules) and rules.priority is not None:
+        rules = rules._replace(priority=scope.parse(rules.priority, f"{event.field}.priority"))
+    return Effect(assignments, event.stops, rules or EventRules())
 
 
 def _condition(event: EventOutline, scope: Scope, latches: Latches) -> Expr:
     field = f"{event.field}.when"
     written = scope.parse(event.when or "", field)
-    if not written.kinds & {"state", "time"}:
+    if not event.rules and not written.kinds & {"state", "time"}:
         raise JobError(
             field, "it uses neither a state nor t, so it never turns true. For a time, use at."
         )

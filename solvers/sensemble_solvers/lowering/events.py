@@ -1,11 +1,24 @@
 """Events, as actions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..problem import HALT
+from ..spec.model_parts import EventRules
 from ..status import Status
-from ..symbolic.graph import NAN, ONE, TIME, ZERO, Expr, apply, is_finite, number, symbol, where
+from ..symbolic.graph import (
+    NAN,
+    ONE,
+    TIME,
+    ZERO,
+    Expr,
+    any_of,
+    apply,
+    is_finite,
+    number,
+    symbol,
+    where,
+)
 from .frame import NEVER, Action, Frame
 
 STOPPED = number(Status.STOPPED)
@@ -17,6 +30,7 @@ _LEAST_COUNTED_RATIO = 0.01
 class Effect(NamedTuple):
     assignments: Mapping[Expr, Expr]
     stops: bool
+    rules: EventRules
 
     @property
     def changes(self) -> dict[Expr, Expr]:
@@ -29,6 +43,9 @@ class Trigger(NamedTuple):
     condition: Expr
     pending: Expr
     action: Action
+    rules: EventRules
+    memory: Mapping[Expr, Expr]
+    """States that take these values as it turns true."""
 
 
 def timed_event(frame: Frame, at: Expr, effect: Effect) -> Action:
@@ -38,13 +55,42 @@ def timed_event(frame: Frame, at: Expr, effect: Effect) -> Action:
     return frame.timed(timer, effect.changes | {is_over: ONE}, at)
 
 
-def triggered_event(frame: Frame, condition: Expr, effect: Effect, cause: Expr) -> Trigger:
-    """`cause` is the moment of the jump that turned the condition true."""
-    pending = frame.variable(ZERO)
+def triggered_event(
+    frame: Frame, condition: Expr, effect: Effect, cause: Expr, remember: Callable[[Expr], Expr]
+) -> Trigger:
+    """`cause` is the moment of the jump that turned the condition true. `remember` adds a state."""
+    pending, memory = frame.variable(condition if effect.rules.fires_at_start else ZERO), {}
+    if effect.rules.reads_when_triggered:
+        held = {y: remember(new) for y, new in effect.assignments.items() if "state" in new.kinds}
+        memory = {state: effect.assignments[y] for y, state in held.items()}
+        effect = effect._replace(assignments={**effect.assignments, **held})
     changes = effect.changes | {pending: ZERO}
-    if not effect.stops:
+    if not (effect.stops or effect.rules.may_close_in):
         changes |= _chatter_watch(frame)
-    return Trigger(condition, pending, Action(pending, changes, cause))
+    return Trigger(condition, pending, Action(pending, changes, cause), effect.rules, memory)
+
+
+def by_priority(triggers: Sequence[Trigger]) -> list[Action]:
+    """Those without one come last. A tie is broken by lot, which a hash of the time draws."""
+    ranked = [trigger for trigger in triggers if trigger.rules.priority is not None]
+    noise = [
+        apply("sin", (TIME + 1) * (12.9898 + 78.233 * n)) * 43758.5453 for n in range(len(ranked))
+    ]
+    lots = [value - apply("floor", value) for value in noise]
+
+    def outranks(a: int, b: int) -> Expr:
+        first, second = ranked[a].rules.priority, ranked[b].rules.priority
+        wins_lot = lots[a] >= lots[b] if a < b else lots[a] > lots[b]
+        wins: Expr = (first > second) | apply("equal", first, second) & wins_lot
+        return ranked[a].pending & wins
+
+    actions = [
+        own.action._replace(
+            due=own.pending & ~any_of(outranks(a, b) for a in range(b + 1, len(ranked)))
+        )
+        for b, own in enumerate(ranked)
+    ]
+    return actions + [trigger.action for trigger in triggers if trigger.rules.priority is None]
 
 
 def _chatter_watch(frame: Frame) -> dict[Expr, Expr]:

@@ -19,13 +19,14 @@ from ..symbolic.graph import (
     all_of,
     any_of,
     apply,
+    substitute,
     symbol,
     symbols,
     walk,
     where,
 )
 from . import crossings
-from .events import STOPPED, Effect, Trigger, triggered_event
+from .events import STOPPED, Effect, Trigger, by_priority, triggered_event
 from .frame import NEVER, Action, Frame
 from .switches import Latches, Switch
 
@@ -43,8 +44,13 @@ class Dynamics:
     def states(self) -> list[Expr]:
         return symbols("state", len(self.rates))
 
-    def add_state(self, rate: Expr) -> Expr:
-        self.initial.append(ZERO)
+    def add_memory(self, value: Expr) -> Expr:
+        """A state that only jumps, and starts at this value."""
+        (first,) = substitute([value], dict(zip(self.states, self.initial, strict=True)))
+        return self.add_state(ZERO, first)
+
+    def add_state(self, rate: Expr, first: Expr = ZERO) -> Expr:
+        self.initial.append(first)
         self.rates.append(rate)
         return symbol("state", len(self.rates) - 1)
 
@@ -71,17 +77,20 @@ def lower_jumps(
         dynamics.add_state(pace)
     # Its value is 0. Its derivative is that of the time at which a condition last turned true.
     cause = dynamics.add_state(ZERO) if conditional and wrt else ZERO
-    triggers = [triggered_event(frame, *event, cause) for event in conditional]
+    triggers = [triggered_event(frame, *event, cause, dynamics.add_memory) for event in conditional]
 
     slips = symbols("slip", len(dynamics.rates))
     velocities = [
         rate if rate is ZERO else rate + frame.direction * slip
         for rate, slip in zip(dynamics.rates, slips, strict=True)
     ]
-    actions = [*scheduled, *(trigger.action for trigger in triggers)]
     changes = dict(zip(watched, crossings.found_changes(frame, watched, velocities), strict=True))
     changes |= {s: crossings.timed_change(frame, s, is_differentiated) for s in timed}
-    actions += [changes[switch] for switch in latches.switches]
+    events, switches = by_priority(triggers), [changes[switch] for switch in latches.switches]
+    # Where their order matters so, all the conditions must have turned before any event runs.
+    if any(each.rules.priority is not None or each.memory for each in triggers):
+        events, switches = switches, events
+    actions = [*scheduled, *events, *switches]
 
     after, moment = _first_due(actions, is_differentiated)
     afterwards = _settle(after, latches.switches)
@@ -143,10 +152,13 @@ def _queue(
     What one of several `timed` actions turns true and the next turns false never fires.
     """
     has_turned = ZERO
-    for condition, pending, _ in triggers:
+    for condition, pending, _, rules, memory in triggers:
         (holds,) = afterwards([condition])
         turns = holds & ~condition
-        afterwards.replace(pending, turns | (after[pending] & (holds | ~timed)))
+        lasts = holds | ~timed if rules.is_persistent else holds
+        afterwards.replace(pending, turns | (after[pending] & lasts))
+        for state, value in zip(memory, afterwards(list(memory.values())), strict=True):
+            afterwards.replace(state, where(turns, value, state))
         has_turned |= turns
     return has_turned
 

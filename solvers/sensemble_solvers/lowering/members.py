@@ -30,14 +30,26 @@ class Members:
     """The job does not list the values, so the result does."""
     dtype: str = "float64"
     library: str | None = None
+    ids: list[Any] | None = None
 
     def held_as(self, table: Any) -> "Members":
         return replace(self, parts=lambda: [table])
 
 
 def lower_members(ensemble: Ensemble | None, operands: Operands) -> Members:
-    if ensemble is None:
-        return Members(1, [], "ensemble", list)
+    if ensemble is None or not ensemble.names:
+        ids = ensemble.ids if ensemble else None
+        return Members(len(ids) if ids else 1, [], "ensemble", list, ids=ids)
+    members = _with_columns(ensemble, operands)
+    if ensemble.ids is None:
+        return members
+    if len(ensemble.ids) != members.size:
+        reason = f"there are {len(ensemble.ids):,} ids and {members.size:,} members. Give as many."
+        raise JobError("ensemble.ids", reason)
+    return replace(members, ids=ensemble.ids)
+
+
+def _with_columns(ensemble: Ensemble, operands: Operands) -> Members:
     if values := ensemble.values:
         columns = [operands.resolve(v, f"ensemble.values.{name}") for name, v in values.items()]
         return _listed(list(values), "ensemble.values", columns, columns)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from .. import limits
 from ..errors import JobError, quote, suggest
 from ..spec import Job
+from ..spec.model_parts import EventRules
 from .doses import is_on_timeline
 from .members import Members
 from .reactions import net_coefficients
@@ -29,6 +30,7 @@ class EventOutline(NamedTuple):
     when: str | None
     assignments: tuple[tuple[str, Source], ...]
     stops: bool
+    rules: EventRules | None
 
 
 class Outline(NamedTuple):
@@ -55,9 +57,10 @@ class Outline(NamedTuple):
     """The entries of `loss.sum`, each with its field."""
     integrand: Source | None
     data: tuple[str, ...]
+    is_imported: bool
 
 
-def outline(job: Job, members: Members) -> Outline:
+def outline(job: Job, members: Members, is_imported: bool) -> Outline:
     """Check every name outside an expression, and leave the numbers behind."""
     model, analysis = job.model, job.analysis
     roles = _roles(job)
@@ -105,6 +108,7 @@ def outline(job: Job, members: Members) -> Outline:
         terms=_terms(job),
         integrand=analysis.loss.integral if analysis.loss else None,
         data=tuple(analysis.data or ()),
+        is_imported=is_imported,
     )
     _require_length(job, found)
     return found
@@ -142,8 +146,10 @@ def _events(job: Job, roles: dict[str, str]) -> tuple[EventOutline, ...]:
                 " is 0.",
             )
         _require(list(event.set), f"{field}.set", roles, "state")
-        assignments = tuple(event.set.items())
-        found.append(EventOutline(field, _text(event.at), event.when, assignments, event.stop))
+        assignments, rules = tuple(event.set.items()), getattr(event, "rules", None)
+        found.append(
+            EventOutline(field, _text(event.at), event.when, assignments, event.stop, rules)
+        )
     return tuple(found)
 
 

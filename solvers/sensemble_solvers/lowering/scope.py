@@ -6,7 +6,7 @@ from functools import partial
 
 from ..errors import JobError
 from ..symbolic.functions import FUNCTIONS, Function
-from ..symbolic.graph import TIME, ZERO, Expr, Substitution, symbols
+from ..symbolic.graph import TIME, ZERO, Expr, Substitution, apply, symbols
 from ..symbolic.parser import names_in, parse
 from .curves import Stretch, curve_at
 from .frame import Frame
@@ -29,6 +29,8 @@ class Scope:
             )
             for name in outline.tables
         }
+        if outline.is_imported:
+            self._functions["sbml.hold"] = Function(partial(apply, "hold"))
         self._has_inputs = bool(outline.inputs)
         self._define(dict(outline.definitions))
 
@@ -51,8 +53,9 @@ class Scope:
 
     def _define(self, sources: dict[str, Source]) -> None:
         """Add the definitions, each after those that it uses."""
+        known = {*sources, *self.names}
         uses = {
-            name: [x for x in names_in(source, f"model.definitions.{name}") if x in sources]
+            name: [x for x in names_in(source, f"model.definitions.{name}", known) if x in sources]
             for name, source in sources.items()
         }
         try:

@@ -2,13 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
 from ..errors import JobError
-from ..spec import Model
+from ..spec import Job, Model
 from .curves import TablePacker
 from .doses import is_on_timeline, pack_timeline
+from .origin import Origin
 from .outline import DOSE_PARTS, Outline
 from .schedule import ROUNDING, Schedule
 
@@ -17,9 +19,14 @@ class Settings(NamedTuple):
     values: dict[str, float]
     table: NDArray[Any]
     warnings: list[str]
+    own: dict[str, Any]
+    """Those that differ by member."""
 
 
-def lower_settings(model: Model, outline: Outline, schedule: Schedule, dtype: str) -> Settings:
+def lower_settings(
+    job: Job, outline: Outline, schedule: Schedule, dtype: str, origin: Origin
+) -> Settings:
+    model = job.model
     if model.doses and schedule.direction < 0:
         raise JobError(
             "model.doses", "time runs backward, and doses only go forward. Use events with at."
@@ -49,7 +56,13 @@ def lower_settings(model: Model, outline: Outline, schedule: Schedule, dtype: st
     for at, dose in enumerate(dose for dose in model.doses if not is_on_timeline(dose)):
         values |= {f"series {at} {part}": getattr(dose, part) for part in DOSE_PARTS}
     values |= {f"event {at}": event.at for at, event in enumerate(model.events)}  # type: ignore[misc]
-    return Settings(values | packer.settings, packer.table(), _missed(model, schedule))
+    values |= packer.settings
+    own = origin.subjects.pack(packer, job, outline.dosed_states, dtype) if origin.subjects else {}
+    if len(table := packer.table()) > 2 ** np.finfo(dtype).nmant:
+        raise JobError(
+            "solver.dtype", "float32 cannot count so many doses and points. Use float64."
+        )
+    return Settings(values, table, _missed(model, schedule), own)
 
 
 def _missed(model: Model, schedule: Schedule) -> list[str]:

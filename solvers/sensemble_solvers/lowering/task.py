@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from ..spec import Job
 from .arrays import Operands, TensorSource, require_shape
 from .equations import Equations, constant_value, lower_equations
 from .members import Members, lower_members
+from .origin import Origin, expand
 from .outline import Outline, outline
 from .schedule import Schedule, lower_schedule, require_resolution
 from .settings import Settings, lower_settings
@@ -41,6 +42,9 @@ class Task:
     rtol: float
     atol: list[float]
     operands: Operands
+    origin: Origin
+    given: Job
+    """As it came. `job` has plain equations."""
 
     @property
     def problem(self) -> Problem:
@@ -52,9 +56,29 @@ class Task:
         shapes = self.problem.result_shapes(self.schedule.count)
         if self.job.analysis.kind == "vjp":
             del shapes["loss"]
+        if experiments := self.origin.experiments:
+            shapes = experiments.shapes(shapes)
         return (
             shapes | {"members": (len(self.members.names),)} if self.members.generated else shapes
         )
+
+    @property
+    def solves_each(self) -> int:
+        """For each member."""
+        return self.origin.experiments.count if self.origin.experiments else 1
+
+    @cached_property
+    def own_inputs(self) -> dict[int, Any]:
+        """Those that differ by subject or by experiment, beside the ensemble's columns."""
+        inputs, keys = self.equations.inputs, self.equations.settings
+        own = {inputs[name]: column for name, column in self.origin.own.items()}
+        places = enumerate(keys, len(inputs))
+        return own | {at: self.settings.own[key] for at, key in places if key in self.settings.own}
+
+    def times(self, span: slice) -> NDArray[Any]:
+        """As the result gives them."""
+        save = self.origin.subjects.times if self.origin.subjects else self.schedule.save
+        return np.array(save[span] if save.ndim == 2 else save, np.float64)
 
     @property
     def array_names(self) -> list[str]:
@@ -67,7 +91,11 @@ class Task:
 
     @property
     def member_bytes(self) -> int:
-        times = 8 * self.schedule.count if self.schedule.save.ndim == 2 else 0
+        times = (
+            8 * self.schedule.count
+            if self.schedule.save.ndim == 2 and not self.origin.experiments
+            else 0
+        )
         return self.real_bytes(self.real_shapes) + times + _COUNTER_BYTES
 
     @property
@@ -80,15 +108,24 @@ class Task:
         `table` holds just those members, if they were generated on a device.
         """
         fewest_steps = _FEWEST_FORCED_STEPS if self.problem.is_forced else 1
+        size, each = span.stop - span.start, self.solves_each
+        varied = [*(self.equations.inputs[name] for name in self.members.names), *self.own_inputs]
         with np.errstate(over="ignore"):  # The member's status reports it.
+            members, rows = (
+                self.member_blocks(span) if table is None else [Block(table)],
+                cast(Any, span),
+            )
+            if self.origin.experiments:
+                members = [Block(np.repeat(block.array, each, axis=0)) for block in members]
+                rows = np.tile(np.arange(each), size)
             return Batch(
-                size=span.stop - span.start,
+                size=size * each,
                 defaults=self._cast(self.defaults),
-                varied=[self.equations.inputs[name] for name in self.members.names],
-                members=self._members(span) if table is None else [Block(table)],
-                clock=self.schedule.clock(span, self.dtype, self.job.solver.max_step, fewest_steps),
+                varied=varied,
+                members=members + [self._block(own, rows) for own in self.own_inputs.values()],
+                clock=self.schedule.clock(rows, self.dtype, self.job.solver.max_step, fewest_steps),
                 data=[
-                    self._block(d, span if len(d.shape) > 1 else slice(0, None)) for d in self.data
+                    self._block(d, rows if len(d.shape) > 1 else slice(0, None)) for d in self.data
                 ],
                 table=self._cast(self.settings.table),
                 rtol=self.rtol,
@@ -96,7 +133,7 @@ class Task:
                 max_steps=self.job.solver.max_steps,
             )
 
-    def _members(self, span: slice) -> list[Block]:
+    def member_blocks(self, span: slice) -> list[Block]:
         if self.members.parts:
             return [self._block(part, span) for part in self.members.parts()]
         assert self.members.recipe
@@ -114,20 +151,24 @@ class Task:
 
 def lower(job: Job, tensors: TensorSource | None = None) -> Task:
     operands = Operands(tensors)
-    members = lower_members(job.ensemble, operands)
-    found = outline(job, members)
-    equations = lower_equations(found)
-    schedule = lower_schedule(job.time, members.size, operands)
+    given, members = job, lower_members(None if job.links else job.ensemble, operands)
     dtype = members.dtype if job.solver.dtype == "auto" else job.solver.dtype
+    job, members, origin = expand(job, members, dtype)
+    rows = origin.experiments.count if origin.experiments else members.size
+    found = outline(job, members, origin.is_imported)
+    equations = lower_equations(found)
+    schedule = lower_schedule(job.time, rows, operands)
     rtol = lower_rtol(job.solver, dtype)
     require_resolution(schedule, dtype, rtol)
     atol = lower_atol(job.solver, dtype, list(job.model.states))
     atol = atol + [min(atol)] * (len(equations.problem.rates) - len(atol))
-    data = _data(job, members.size, schedule.count, len(found.outputs), operands)
-    settings = lower_settings(job.model, found, schedule, dtype)
+    data = _data(job, rows, schedule.count, len(found.outputs), operands)
+    settings = lower_settings(job, found, schedule, dtype, origin)
     defaults = _defaults(job, equations) + [settings.values[key] for key in equations.settings]
     numbers = (defaults, data, dtype, rtol, atol)
-    task = Task(job, found, equations, members, schedule, settings, *numbers, operands)
+    task = Task(
+        job, found, equations, members, schedule, settings, *numbers, operands, origin, given
+    )
     if resident := operands.resident:
         _require_device(job, *resident)
     for name in job.keep or ():

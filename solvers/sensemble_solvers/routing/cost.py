@@ -42,7 +42,9 @@ def work_seconds(
     matrix = 2 * rates if route.engine == "fused" else rates + states**2
     operations = solves * (rates + stiff_share * matrix)
     operations += stiff_share * (route.engine != "fused") * states**3 / stages("stiff")
-    return evaluations * (speed.latency + max(members, speed.width) * operations / speed.throughput)
+    return evaluations * (
+        speed.latency + max(members * task.solves_each, speed.width) * operations / speed.throughput
+    )
 
 
 def compile_seconds(task: Task, route: Route, is_loaded: bool) -> float:

@@ -1,12 +1,15 @@
 """The `analysis` of a job: what to compute beside the trajectories."""
 
+import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, TypeAdapter, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from .. import limits
-from .arrays import LargeArray
+from .arrays import Array, LargeArray, Tensor, array_or_tensor
 from .base import Expression, Name, Names, Spec, chosen_by, refusal
+from .table_file import FromFile
 
 Kind = Literal["solve", "jacobian", "vjp", "gradient"]
 
@@ -20,11 +23,26 @@ _KINDS_TAKING = {
     "loss": ("gradient",),
     "data": ("gradient",),
 }
-_REQUIRED_BY = {"vjp": "cotangent", "gradient": "loss"}
 
 
 def _terms(value: Any) -> Any:
     return (_TERMS if isinstance(value, list | tuple) else _TERM).validate_python(value)
+
+
+def _data(value: Any) -> Any:
+    if isinstance(value, FromFile) or (isinstance(value, Mapping) and "file" in value):
+        return FromFile.model_validate(value)
+    return array_or_tensor(value)
+
+
+def _with_whole_file(data: Any) -> Any:
+    """Under the name `file`, a path stands for all the data."""
+    link = data.get("file") if isinstance(data, Mapping) else None
+    is_link = isinstance(link, str | os.PathLike) or (isinstance(link, Mapping) and "path" in link)
+    return {**data, "file": {"file": link}} if is_link else data
+
+
+_Data = Annotated[Tensor | FromFile | Array, chosen_by(_data)]
 
 
 class Loss(Spec):
@@ -69,11 +87,11 @@ class Analysis(Spec):
         default=None, description="[member, time, output], for vjp.", examples=[[[[1, 0, 0]]]]
     )
     loss: Loss | None = Field(default=None, description="The loss, for gradient.")
-    data: dict[Name, LargeArray] | None = Field(
+    data: Annotated[dict[Name, _Data] | None, BeforeValidator(_with_whole_file)] = Field(
         default=None,
         max_length=limits.NAMES,
         description="Names for loss.sum, each [time] or [member, time]. A null drops the terms"
-        " that name it.",
+        " that name it. {file: PATH} takes them from a table.",
         examples=[{"seen": [1.0, None, 0.5]}],
     )
 
@@ -86,6 +104,4 @@ class Analysis(Spec):
                     f" or remove {field}.",
                     field,
                 )
-        if (field := _REQUIRED_BY.get(self.kind, "")) and getattr(self, field) is None:
-            raise refusal(f"it is missing, and kind {self.kind} needs it. Add it.", field)
         return self

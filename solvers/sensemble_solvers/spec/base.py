@@ -2,6 +2,8 @@
 
 import math
 import numbers
+import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar
 
@@ -21,6 +23,7 @@ from .. import limits
 from ..errors import quote, suggest
 
 RESERVED_NAMES = frozenset({"t", "and", "or", "not"})
+_IMPORTED_NAME = re.compile(r"\w+(\.\w+)+|(amount|concentration)\(\w+(\.\w+)?\)", re.ASCII)
 
 
 def refusal(reason: str, key: object = None) -> PydanticCustomError:
@@ -77,6 +80,16 @@ def _check_name(name: Any) -> str:
     return str(name)
 
 
+def name_of(symbol: str) -> str:
+    """An SBML id, as a job writes it."""
+    return f"sbml.{symbol}" if symbol in RESERVED_NAMES else symbol
+
+
+def _check_reference(name: Any) -> str:
+    is_imported = isinstance(name, str) and len(name) <= 2 * limits.NAME_LENGTH
+    return name if is_imported and _IMPORTED_NAME.fullmatch(name) else _check_name(name)
+
+
 def _check_expression(value: Any) -> float | str:
     if isinstance(value, str):
         return value
@@ -120,11 +133,16 @@ def chosen_by(validate: Callable[[Any], Any]) -> BeforeValidator:
 
 
 Name = Annotated[str, BeforeValidator(_check_name)]
+Reference = Annotated[str, BeforeValidator(_check_reference)]
+"""A name, which an SBML model may also have as `reaction.name` or `amount(S)`."""
 Names = Annotated[
-    list[Name],
+    list[Reference],
     Field(min_length=1, max_length=limits.NAMES),
     BeforeValidator(_listed),
     AfterValidator(_refuse_repeats),
+]
+FilePath = Annotated[
+    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
 ]
 Expression = Annotated[
     float | str, PlainValidator(_check_expression, json_schema_input_type=float | str)

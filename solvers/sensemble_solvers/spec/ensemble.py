@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, TypeAdapter, model_validator
+from pydantic import Field, StrictInt, TypeAdapter, model_validator
 
 from .. import limits
 from .arrays import ArrayOrId, Column, Vector
-from .base import MemberCount, Name, Names, Number, Positive, Seed, Spec, chosen_by, refusal
+from .base import MemberCount, Names, Number, Positive, Reference, Seed, Spec, chosen_by, refusal
+from .table_file import File
 
 
 class Spacing(Spec):
@@ -73,7 +74,7 @@ class Sample(Spec):
         description="A scrambled Sobol sequence, a Latin hypercube, or plain draws.",
     )
     seed: Seed = Field(default=0, description="The same seed gives the same members.")
-    distributions: dict[Name, Distribution] = Field(
+    distributions: dict[Reference, Distribution] = Field(
         min_length=1,
         max_length=limits.NAMES,
         description="A distribution for each column.",
@@ -99,14 +100,21 @@ def axis_length(axis: Any) -> int:
     return len(axis)
 
 
+def _ids(given: Any) -> list[Any]:
+    ids = given.tolist() if hasattr(given, "tolist") else given
+    if not (isinstance(ids, list | tuple | range) and ids and {*map(type, ids)} <= {int, str}):
+        raise refusal("expected a list of whole numbers or of texts.")
+    if all(isinstance(each, int) and abs(each) < 2**53 for each in ids):
+        return list(ids)
+    if max(len(str(each)) for each in ids) > limits.NAME_LENGTH:
+        raise refusal(f"an id has at most {limits.NAME_LENGTH} characters. Shorten it.")
+    return [str(each).encode(errors="replace").decode() for each in ids]
+
+
 class Ensemble(Spec):
-    """The members, in one of four forms. A column is a parameter or a state's initial value."""
+    """The members, in one of five forms. A column is a parameter or a state's initial value."""
 
-    unsupported: ClassVar[Mapping[str, str]] = {
-        "file": "Load the table in Python and give it as columns and tensor."
-    }
-
-    values: dict[Name, Column] | None = Field(
+    values: dict[Reference, Column] | None = Field(
         default=None,
         min_length=1,
         description="One list for each column, all of one length.",
@@ -119,13 +127,19 @@ class Ensemble(Spec):
         default=None,
         description="[member, column]: an uploaded tensor's id or, in Python, any array.",
     )
-    grid: dict[Name, GridAxis] | None = Field(
+    grid: dict[Reference, GridAxis] | None = Field(
         default=None,
         min_length=1,
         description="Every combination of these values; the last name changes fastest.",
         examples=[{"sigma": [9, 10], "rho": {"linspace": [0, 21, 100]}}],
     )
     sample: Sample | None = Field(default=None, description="Members drawn from distributions.")
+    file: File | None = Field(
+        default=None, description="A table of members, for the SDK or the command line to read."
+    )
+    ids: Annotated[list[StrictInt] | list[str] | None, chosen_by(_ids)] = Field(
+        default=None, description="A label for each member, which the result repeats."
+    )
 
     @property
     def names(self) -> list[str]:
@@ -135,9 +149,10 @@ class Ensemble(Spec):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.columns is None) != (self.tensor is None):
+        if self.file is None and (self.columns is None) != (self.tensor is None):
             raise refusal("columns and tensor go together. Give both.")
-        self.require_one_of("values", "tensor", "grid", "sample")
+        if self.ids is None or self.names or self.file:
+            self.require_one_of("values", "tensor", "grid", "sample", "file")
         if self.values:
             (first, size), *others = ((name, v.shape[0]) for name, v in self.values.items())
             for name, length in others:

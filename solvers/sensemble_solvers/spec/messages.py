@@ -52,7 +52,7 @@ def _reason(found: ErrorDetails) -> str:
     match found["type"]:
         case "refusal":
             return str(context["reason"])
-        case "missing":
+        case kind if kind == "missing" or (kind == "model_type" and found["input"] is None):
             return "it is missing. Add it."
         case "literal_error":
             choices = re.findall(r"'(\w+)'", context["expected"])

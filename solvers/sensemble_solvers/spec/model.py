@@ -1,14 +1,14 @@
 """The `model` of a job."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from .. import limits
 from ..errors import JobError
-from .base import Expression, Name, Spec
+from .base import Expression, FilePath, Name, Reference, Spec, refusal
 from .messages import to_job_error
 from .model_parts import Dose, Event, Input, Reaction, Table
 
@@ -16,18 +16,13 @@ from .model_parts import Dose, Event, Input, Reaction, Table
 class Model(Spec):
     """A system of ordinary differential equations. All its names share one space."""
 
-    unsupported: ClassVar[Mapping[str, str]] = {
-        "sbml": "Write the model as states, parameters and equations.",
-        "sbml_text": "Write the model as states, parameters and equations.",
-    }
-
-    states: dict[Name, Expression] = Field(
-        min_length=1,
+    states: dict[Reference, Expression] = Field(
+        default_factory=dict,
         max_length=limits.NAMES,
         description="Each state's initial value: a number or an expression of parameters.",
         examples=[{"x": 1, "y": 0, "z": 0}],
     )
-    parameters: dict[Name, Expression] = Field(
+    parameters: dict[Reference, Expression] = Field(
         default_factory=dict,
         max_length=limits.NAMES,
         description="Each parameter's default value: a number or a constant expression.",
@@ -66,6 +61,27 @@ class Model(Spec):
         max_length=limits.NAMES,
         description="Functions of any expression, each called as name(expression).",
     )
+    sbml: FilePath | None = Field(
+        default=None, description="An SBML file, for the SDK or the command line to read."
+    )
+    sbml_text: str | None = Field(
+        default=None,
+        description="An SBML document. With it, states and parameters replace the model's values.",
+    )
+
+    @model_validator(mode="after")
+    def _check_form(self) -> Self:
+        if self.sbml is not None or self.sbml_text is not None:
+            self.require_one_of("sbml", "sbml_text")
+            if own := next((f for f in ("equations", "reactions") if getattr(self, f)), None):
+                raise refusal("an SBML model brings its own. Remove them, or edit the file.", own)
+            return self
+        if not self.states:
+            raise refusal("it is missing or empty. Give at least one state, or sbml.", "states")
+        for section in ("states", "parameters"):
+            if odd := next((n for n in getattr(self, section) if not n.isidentifier()), None):
+                raise refusal(f"{odd!r} is not a name. Use letters, digits and _.", section)
+        return self
 
     @classmethod
     def from_function(
@@ -84,7 +100,7 @@ class Model(Spec):
         parts |= {"states": _by_name(states, "y"), "parameters": _by_name(parameters, "p")}
         bare = cls._checked(parts)
         taken = {*bare.states, *bare.parameters, *bare.definitions, *bare.inputs, *bare.tables}
-        traced = trace(function, list(bare.states), list(bare.parameters), taken)
+        traced = trace(function, bare.states, bare.parameters, taken)
         added = {
             name: getattr(bare, name) | more for name, more in traced._asdict().items() if more
         }

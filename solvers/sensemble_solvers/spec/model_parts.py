@@ -1,6 +1,6 @@
 """What a model can have besides equations: reactions, doses, events, inputs and tables."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from .. import limits
 from .arrays import Vector
-from .base import Expression, Name, Spec, refusal
+from .base import Expression, Reference, Spec, refusal
+from .table_file import File
 
 
 class Reaction(Spec):
@@ -25,7 +26,7 @@ class Reaction(Spec):
 class Dose(Spec):
     """An amount added to a state. Each number may be an expression of parameters."""
 
-    state: Name
+    state: Reference
     amount: Expression
     at: Expression = Field(description="The time of the first dose.", examples=["lag"])
     every: Expression | None = Field(default=None, description="The interval between doses.")
@@ -56,7 +57,7 @@ class Event(Spec):
     when: str | None = Field(
         default=None, description="Fires each time that this turns true.", examples=["h < 0"]
     )
-    set: dict[Name, Expression] = Field(
+    set: dict[Reference, Expression] = Field(
         default_factory=dict,
         max_length=limits.NAMES,
         description="New values of states, from the values just before.",
@@ -70,6 +71,22 @@ class Event(Spec):
         if not (self.set or self.stop):
             raise refusal("this event does nothing. Give it set, or stop: true.")
         return self
+
+
+class EventRules(NamedTuple):
+    """What SBML can say of an event, beyond what a job can."""
+
+    priority: Any = None
+    """An expression. Of the events that are waiting, the highest goes first."""
+    is_persistent: bool = True
+    fires_at_start: bool = False
+    reads_when_triggered: bool = False
+    may_close_in: bool = False
+    """Firings that close in on one time go on until rounding ends them, as SBML's tests expect."""
+
+
+class RuledEvent(Event):
+    rules: EventRules
 
 
 def _finite(values: NDArray[Any]) -> NDArray[Any]:
@@ -89,7 +106,14 @@ _Values = Annotated[Vector, AfterValidator(_finite)]
 _Knots = Annotated[_Values, AfterValidator(_rising)]
 
 
-def _require_pairs(knots: NDArray[Any], name: str, values: NDArray[Any]) -> None:
+_NONE_YET = Field(default_factory=lambda: np.empty(0))
+_FILE = Field(default=None, description="Its points, for the SDK or the command line to read.")
+
+
+def _require_points(curve: "Input | Table", name: str) -> None:
+    knots, values = getattr(curve, name), curve.values
+    if bool(len(knots)) == bool(curve.file):
+        raise refusal(f"give either {name} and values, or file.")
     if len(knots) != len(values):
         reason = f"it has {len(values)} entries and {name} has {len(knots)}. Give as many."
         raise refusal(reason, "values")
@@ -98,23 +122,25 @@ def _require_pairs(knots: NDArray[Any], name: str, values: NDArray[Any]) -> None
 class Input(Spec):
     """A known function of time. It holds its first and last values outside its times."""
 
-    times: _Knots
-    values: _Values
+    times: _Knots = _NONE_YET
+    values: _Values = _NONE_YET
+    file: File | None = _FILE
     interpolation: Literal["linear", "previous"] = "linear"
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
-        _require_pairs(self.times, "times", self.values)
+        _require_points(self, "times")
         return self
 
 
 class Table(Spec):
     """A function to call in expressions: linear between its points, and level outside them."""
 
-    x: _Knots
-    values: _Values
+    x: _Knots = _NONE_YET
+    values: _Values = _NONE_YET
+    file: File | None = _FILE
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
-        _require_pairs(self.x, "x", self.values)
+        _require_points(self, "x")
         return self

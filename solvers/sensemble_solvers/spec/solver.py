@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import AfterValidator, Field, TypeAdapter
 
 from ..errors import quote
-from .base import Name, Positive, Spec, StepCount, chosen_by, refusal
+from .base import Positive, Reference, Spec, StepCount, chosen_by, refusal
 
 _DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu|metal)(:[0-9]{1,4})?")
 _FOR_ALL: TypeAdapter[Any] = TypeAdapter(Positive)
-_BY_NAME: TypeAdapter[Any] = TypeAdapter(dict[Name, Positive])
+_BY_NAME: TypeAdapter[Any] = TypeAdapter(dict[Reference, Positive])
 _IN_ORDER: TypeAdapter[Any] = TypeAdapter(list[Positive])
 
 
@@ -58,13 +58,13 @@ class Solver(Spec):
         description="Relative tolerance of a step. Default: 1e-6, or 1e-4 in float32.",
         examples=[1e-8],
     )
-    atol: Annotated[Positive | dict[Name, Positive] | list[Positive] | None, chosen_by(_atol)] = (
-        Field(
-            default=None,
-            description="Absolute tolerance of a step: one number, or one for each state, by"
-            " name or in order. Default: 1e-9, or 1e-6 in float32.",
-            examples=[1e-10, {"x": 1e-12}],
-        )
+    atol: Annotated[
+        Positive | dict[Reference, Positive] | list[Positive] | None, chosen_by(_atol)
+    ] = Field(
+        default=None,
+        description="Absolute tolerance of a step: one number, or one for each state, by"
+        " name or in order. Default: 1e-9, or 1e-6 in float32.",
+        examples=[1e-10, {"x": 1e-12}],
     )
     max_step: Positive | None = Field(
         default=None,

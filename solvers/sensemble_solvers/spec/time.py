@@ -49,9 +49,3 @@ class Time(Spec):
         description="A list in any order, one list for each member, or a rule. Default: the end.",
         examples=[[0.5, 1, 2], {"every": 1}, {"count": 101}],
     )
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.end is None and (self.save is None or isinstance(self.save, SaveRule)):
-            raise refusal("it is missing. Give the end, or a list of times under save.", "end")
-        return self

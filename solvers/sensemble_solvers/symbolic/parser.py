@@ -1,9 +1,8 @@
 """Text to expression graph, with Python's precedence and `^` as a second spelling of `**`."""
 
-import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from .. import limits
@@ -65,15 +64,25 @@ def parse(
     return _Parser(source, field, names, functions).whole()
 
 
-def names_in(source: str | float, field: str) -> list[str]:
-    """The names that `source` uses as values."""
+def names_in(source: str | float, field: str, known: Container[str] = ()) -> list[str]:
+    """The names that `source` uses as values. One like `amount(S)` counts if it is `known`."""
     if not isinstance(source, str):
         return []
-    return [
-        token.text
-        for token, following in itertools.pairwise(_tokens(source, field))
-        if token.kind == "name" and following.text != "("
-    ]
+    tokens, names, at = list(_tokens(source, field)), [], 0
+    while (token := tokens[at]).kind != "end":
+        if token.kind == "name" and tokens[at + 1].text != "(":
+            names.append(token.text)
+        elif token.kind == "name" and (whole := _compound(tokens[at : at + 4])) in known:
+            names.append(whole)
+            at += 3
+        at += 1
+    return names
+
+
+def _compound(tokens: list[_Token]) -> str:
+    """A name such as `amount(S)`, if the tokens have its form."""
+    has_form = [token.text for token in tokens[1::2]] == ["(", ")"] and tokens[2].kind == "name"
+    return "".join(token.text for token in tokens) if has_form else ""
 
 
 def _tokens(source: str, field: str) -> Iterator[_Token]:
@@ -90,7 +99,10 @@ def _tokens(source: str, field: str) -> Iterator[_Token]:
             yield _Token("number" if found.re is _NUMBER else "operator", found.group(), at + 1)
             end = found.end()
         elif character.isidentifier():
-            while end < len(source) and f"_{source[end]}".isidentifier():
+            while end < len(source) and (
+                f"_{source[end]}".isidentifier()
+                or (source[end] == "." and source[end + 1 : end + 2].isidentifier())
+            ):
                 end += 1
             word = source[at:end]
             yield _Token("operator" if word in ("and", "or", "not") else "name", word, at + 1)
@@ -153,6 +165,9 @@ class _Parser:
                     raise self._error(f"{quote(text)} is beyond float64", token, "Rescale it.")
                 return number(value)
             case _Token("name"):
+                if (whole := _compound([token, *self._ahead[:-4:-1]])) in self._names:
+                    del self._ahead[-3:]
+                    return self._names[whole]
                 return self._call(token) if self._ahead[-1].text == "(" else self._name(token)
             case _Token(text="-"):
                 return -self._nested(token, _SIGN)
@@ -171,8 +186,10 @@ class _Parser:
         name = token.text
         if known := self._names.get(name) or _BUILT_IN.get(name):
             return known
-        remedy = suggest(name, [*self._names, *_BUILT_IN])
-        if name in self._functions:
+        remedy = suggest(name, [known for known in (*self._names, *_BUILT_IN) if "(" not in known])
+        if "." in name and not remedy.startswith("Did"):
+            remedy = _REMEDIES["."]
+        elif name in self._functions:
             remedy = f"To call the function, write {name}(...)."
         elif not remedy.startswith("Did"):
             remedy = f"Declare it in model.parameters. Or: {remedy[0].lower()}{remedy[1:]}"
@@ -182,7 +199,11 @@ class _Parser:
         name = token.text
         if (function := self._functions.get(name)) is None:
             remedy = suggest(name, self._functions)
-            if name in self._names:
+            if "." in name:
+                remedy = _REMEDIES["."]
+            elif name in ("amount", "concentration"):
+                remedy = "It takes the name of a species of an SBML model."
+            elif name in self._names:
                 remedy = f"To multiply, write {name}*(...); for its value, just {name}."
             raise self._error(f"unknown function {quote(name)}", token, remedy)
         opening = self._ahead.pop()

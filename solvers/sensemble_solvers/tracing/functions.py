@@ -1,18 +1,19 @@
 """Calling a function once with terms, and writing what it gives as expressions."""
 
-import itertools
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import JobError
+from ..symbolic.functions import FUNCTIONS, Function
+from ..symbolic.graph import number
+from ..symbolic.parser import parse
 from .rebinding import rebound
-from .terms import ATOM, SIGN, Term, Terms, as_term
+from .terms import Term, Terms, as_term
+from .writing import Writer
 
-_LONGEST_REPEAT = 60
-_LONGEST_TEXT, _MOST_BRACKETS = 20_000, 40
+_TRIAL_TIMES = (0.0137, 0.613, 3.71, 47.3)
 
 
 class Traced(NamedTuple):
@@ -23,88 +24,84 @@ class Traced(NamedTuple):
 
 def trace(
     function: Callable[..., Any],
-    states: Sequence[str],
-    parameters: Sequence[str],
+    states: Mapping[str, Any],
+    parameters: Mapping[str, Any],
     taken: Collection[str],
 ) -> Traced:
     """`taken` has the names that definitions and tables must not get."""
     try:
         rates = rebound(function)(Term("t"), _named(states), _named(parameters))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, IndexError) as error:
         if isinstance(error.__cause__, JobError):
             raise error.__cause__ from None
         reason = f"tracing f(t, y, p) raised {type(error).__name__}: {error}."
         raise JobError("model", f"{reason} Use arithmetic and NumPy's functions.") from error
+    roots, writer = [as_term(entry) for entry in _entries(rates, states)], Writer(taken)
+    equations = dict(zip(states, writer.write(roots), strict=True))
+    traced = Traced(equations, writer.definitions, writer.tables)
+    _require_agreement(function, traced, states, parameters)
+    return traced
+
+
+def _entries(rates: Any, states: Collection[str]) -> list[Any]:
     if isinstance(rates, Mapping) and set(rates) == set(states):
         rates = [rates[name] for name in states]
-    entries = [
-        e for each in np.ravel(np.array(rates, object)) for e in np.ravel(np.array(each, object))
-    ]
+    outer = np.ravel(np.array(rates, object))
+    entries = [entry for each in outer for entry in np.ravel(np.array(each, object))]
     if rates is None or len(entries) != len(states):
         found = "nothing" if rates is None else f"{len(entries)} values"
         reason = f"the function returns {found}. Return one for each state: {len(states)}."
         raise JobError("model", reason)
-    roots, writer = [as_term(entry) for entry in entries], _Writer(taken)
-    equations = dict(zip(states, writer.write(roots), strict=True))
-    return Traced(equations, writer.definitions, writer.tables)
+    return entries
 
 
-def _named(names: Sequence[str]) -> Terms:
+def _require_agreement(
+    function: Callable[..., Any],
+    traced: Traced,
+    states: Mapping[str, Any],
+    parameters: Mapping[str, Any],
+) -> None:
+    """Code can tell a term from a number in ways that no stand-in sees, so both are tried."""
+    generator = np.random.default_rng(0)
+
+    def near(given: Mapping[str, Any]) -> Any:
+        values = np.array([v if isinstance(v, float) and v else 1 for v in given.values()])
+        return values * generator.uniform(0.3, 1.7, len(values))
+
+    for time in _TRIAL_TIMES:
+        y, p = near(states), near(parameters)
+        with np.errstate(all="ignore"):
+            try:
+                wanted = np.array(_entries(function(time, y.copy(), p.copy()), states), float)
+            except Exception:  # It takes its arguments by name, or is not defined there.
+                continue
+            found = _evaluate(
+                traced, dict(zip(["t", *states, *parameters], [time, *y, *p], strict=True))
+            )
+            scale = abs(wanted) + np.max(abs(wanted), where=np.isfinite(wanted), initial=0) / 1000
+            if (differs := abs(found - wanted) > 1e-6 * scale).any():
+                at = int(differs.argmax())
+                raise JobError(
+                    "model",
+                    f"at a trial point the function gives {wanted[at]:g} for {[*states][at]}, and"
+                    f" its trace {found[at]:g}. Remove randomness, memory and tests of a type.",
+                )
+
+
+def _evaluate(traced: Traced, point: Mapping[str, float]) -> Any:
+    def curve(x: Any, values: Any) -> Function:
+        return Function(lambda at: number(float(np.interp(at.number, x, values))))
+
+    names = {name: number(float(value)) for name, value in point.items()}
+    functions = FUNCTIONS | {name: curve(**table) for name, table in traced.tables.items()}
+    for name, text in traced.definitions.items():
+        names[name] = parse(text, "model", names, functions)
+    return np.array(
+        [parse(text, "model", names, functions).number for text in traced.equations.values()]
+    )
+
+
+def _named(names: Collection[str]) -> Terms:
     array = np.array([Term(name) for name in names], object).view(Terms)
     array.names = tuple(names)
     return array
-
-
-class _Text(NamedTuple):
-    text: str
-    binding: int
-    depth: int
-
-
-class _Writer:
-    """A part that is long and repeated, or too large for one expression, becomes a definition."""
-
-    def __init__(self, taken: Collection[str]) -> None:
-        self._names = (name for n in itertools.count(1) if (name := f"_{n}") not in taken)
-        self.definitions: dict[str, str] = {}
-        self.tables: dict[str, dict[str, list[float]]] = {}
-
-    def write(self, roots: Sequence[Term]) -> list[str]:
-        order = _in_order(roots)
-        uses = Counter(id(part) for term in order for part in term.parts) + Counter(map(id, roots))
-        texts: dict[int, _Text] = {}
-        for term in order:
-            own = self._text(term, [texts[id(part)] for part in term.parts])
-            longest = _LONGEST_REPEAT if uses[id(term)] > 1 else _LONGEST_TEXT
-            if term.parts and (len(own.text) > longest or own.depth > _MOST_BRACKETS):
-                self.definitions[name := next(self._names)] = own.text
-                own = _Text(name, ATOM, 0)
-            texts[id(term)] = own
-        return [texts[id(root)].text for root in roots]
-
-    def _text(self, term: Term, parts: Sequence[_Text]) -> _Text:
-        form = f"{self._table_name(term.table)}({{}})" if term.table else term.form
-        shown, depth = [], 0
-        for part, needs in zip(parts, term.needs, strict=True):
-            is_bare = part.binding >= needs
-            shown.append(part.text if is_bare else f"({part.text})")
-            depth = max(depth, part.depth + (not is_bare or term.binding >= SIGN))
-        return _Text(form.format(*shown), term.binding, depth)
-
-    def _table_name(self, table: dict[str, list[float]]) -> str:
-        name = next((name for name, known in self.tables.items() if known == table), None)
-        self.tables[name := name or next(self._names)] = table
-        return name
-
-
-def _in_order(roots: Sequence[Term]) -> list[Term]:
-    """Parts first, without recursion: a long sum is a deep chain."""
-    order, seen, pending = [], set(), [(root, False) for root in reversed(roots)]
-    while pending:
-        term, is_ready = pending.pop()
-        if is_ready:
-            order.append(term)
-        elif id(term) not in seen:
-            seen.add(id(term))
-            pending += [(term, True), *((part, False) for part in reversed(term.parts))]
-    return order

@@ -46,6 +46,10 @@ def _array(value: Any, *_: Any, **__: Any) -> Any:
     return as_terms(np.array(value, object))
 
 
+def _view(value: Any, *_: Any, **__: Any) -> Any:
+    return as_terms(np.asarray(value, object))
+
+
 def _builtin_extreme(original: Any, name: str) -> Callable[..., Any]:
     def extreme(*args: Any, **options: Any) -> Any:
         values = args if len(args) > 1 else list(args[0])
@@ -69,7 +73,9 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{make: _filled(make) for make in (np.zeros_like, np.ones_like, np.full_like)},
     np.empty: _filled(np.zeros),
     np.empty_like: _filled(np.zeros_like),
-    **{make: _for_terms(make, _array) for make in (np.array, np.asarray, np.asanyarray)},
+    np.array: _for_terms(_filled(np.array), _array),
+    **{make: _for_terms(make, _view) for make in (np.asarray, np.asanyarray)},
+    np.isscalar: _for_terms(np.isscalar, lambda value: isinstance(value, Term)),
 }
 _BUILTINS = vars(builtins) | {
     "max": _builtin_extreme(max, "maximum"),
@@ -83,6 +89,20 @@ class _Module:
 
     def __getattr__(self, name: str) -> Any:
         return _stand_in(getattr(self._module, name))
+
+
+class _Instance:
+    """Stands for `self`, so that the methods which a method calls are copied too."""
+
+    def __init__(self, instance: Any) -> None:
+        object.__setattr__(self, "_instance", instance)
+
+    def __getattribute__(self, name: str) -> Any:
+        value = getattr(object.__getattribute__(self, "_instance"), name)
+        return rebound(value) if isinstance(value, types.MethodType) else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(object.__getattribute__(self, "_instance"), name, value)
 
 
 def _stand_in(value: Any) -> Any:
@@ -99,7 +119,9 @@ def rebound(value: Any, copies: dict[int, Any] | None = None) -> Any:
     """The caller's own functions that it refers to are copied too."""
     is_entry, copies = copies is None, copies or {}
     if isinstance(value, types.MethodType) and is_entry:
-        return types.MethodType(rebound(value.__func__), value.__self__)
+        return types.MethodType(rebound(value.__func__), _Instance(value.__self__))
+    if is_entry and isinstance(getattr(value, "__call__", None), types.MethodType):  # noqa: B004
+        return rebound(value.__call__)
     if isinstance(value, functools.partial):
         return functools.partial(rebound(value.func, copies or None), *value.args, **value.keywords)
     if not isinstance(value, types.FunctionType):

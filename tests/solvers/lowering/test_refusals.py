@@ -57,7 +57,7 @@ REFUSALS = [
     ({"analysis": loss({"sum": "y"}, data={"k": [1, 2]})}, "analysis.data.k", "already"),
     ({"analysis": loss({"integral": "d"}, data={"d": [1, 2]})}, "analysis.loss.integral", "sum"),
     ({"outputs": ["k"]}, "outputs", "'k' is a parameter"),
-    ({"model": DECAY | {"sbml": "a.xml"}}, "model.sbml", "does not support"),
+    ({"model": DECAY | {"sbml": "a.xml"}}, "model.equations", "brings its own"),
     (part("reactions", equation="y", rate=1), "model.reactions[0].equation", "0 arrows"),
     (part("reactions", equation="Y ->", rate=1), "model.reactions[0].equation", "mean 'y'?"),
     (part("reactions", equation="k -> y", rate=1), "model.reactions[0].equation", "parameter"),

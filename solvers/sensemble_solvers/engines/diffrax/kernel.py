@@ -13,6 +13,7 @@ from ... import devices
 from ...lowering import Task
 from ...problem import Batch
 from ...result import Route
+from ...spaces import run_program
 from . import sizes
 from .member import Member, Shared, solve_members
 from .operands import Operands, gather, operands_of, shared_of
@@ -109,13 +110,13 @@ class _DeviceFeeder(_HostFeeder):
 
     def take(self, first: int) -> tuple[Member, Any]:
         span = self._send(np.array([first, self._batch.count], np.int32))
-        with jax.enable_x64(True):
-            found: tuple[Member, Any] = _take(self._chunk, self._operands, span, self._indices)
-        return found
+        members, rows = run_program(
+            _take, self._operands, span, self._indices, static=(self._chunk,)
+        )
+        return members, rows
 
     def put(self, arrays: dict[str, Any], rows: Any, found: dict[str, Any]) -> dict[str, Any]:
-        with jax.enable_x64(True):
-            return dict(_put(self._batch.size, arrays, rows, found))
+        return dict(run_program(_put, arrays, rows, found, static=(self._batch.size,)))
 
 
 @partial(jax.jit, static_argnums=0)

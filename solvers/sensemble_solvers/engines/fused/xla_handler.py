@@ -117,7 +117,7 @@ def handler() -> Any:
 
 
 def prepare_call(kernel: FusedKernel, batch: Batch) -> Call:
-    """For a small batch. Its members and data, in rows, are examples of the arguments.
+    """For a small batch. Its first block of members and its data stand for the arguments.
 
     A member may end early with a step limit, since nothing can interrupt the call.
     """
@@ -128,7 +128,7 @@ def prepare_call(kernel: FusedKernel, batch: Batch) -> Call:
     results = kernel.allocate(batch)
     table = Table(batch, results, plan)
     words, patches = table.words.copy(), []
-    arguments = [block.array for block in (*batch.members, *batch.data)]
+    arguments = [block.array for block in (batch.members[0], *batch.data)]
     for side, arrays in enumerate((arguments, results.values())):
         for number, array in enumerate(arrays, 1):
             for at in table.words_pointing_into(array):

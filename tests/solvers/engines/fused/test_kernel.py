@@ -13,7 +13,7 @@ import pytest
 import sensemble
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.fused import disk_cache, kernel
-from sensemble_solvers.engines.memo import Memo
+from sensemble_solvers.memo import Memo
 from tests.jobs import LORENZ, decay, endless, one_state
 
 

@@ -1,0 +1,194 @@
+"""Reading the files that a job names into the job, so that it can run anywhere."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import JobError, quote
+from ..spec import Ensemble, Job, Model
+from ..spec.model_parts import Input
+from ..spec.sources import PetabFiles, Records
+from ..spec.table_file import FromFile
+from ..symbolic.parser import names_in
+from .extras import require
+from .records import RECORD_COLUMNS
+from .tables import Table, read_table
+from .tables.table import ID_HEADERS, TIME_HEADERS, folded
+from .text import decode, read_bytes
+
+_XML_ENCODING = re.compile(rb"<\?xml[^>]*encoding=[\"']((?i:iso-8859-\d+|windows-125\d))")
+
+
+def read_linked_files(job: Job, folder: Path) -> Job:
+    if isinstance(job.petab, str):
+        from .petab.files import gather_files
+
+        files = gather_files(folder / Path(job.petab).expanduser())
+        job = job.model_copy(update={"petab": PetabFiles(files=files)})
+    if not job.petab:
+        job = job.model_copy(update={"model": _model(job.model, folder)})
+    if job.ensemble and job.ensemble.file:
+        job = job.model_copy(update={"ensemble": _ensemble(job, job.ensemble, folder)})
+    if job.records and job.records.file:
+        table = read_table(job.records.file, folder, "records.file", RECORD_COLUMNS)
+        rows = {h: table.labels(h) if folded(h) == "id" else table.cells(h) for h in table.columns}
+        job = job.model_copy(update={"records": Records(rows=rows)})
+    return _with_data(job, folder)
+
+
+def read_sbml(path: Path, field: str) -> str:
+    require("libsbml", field)
+    from .sbml.document import stands_alone
+
+    content = read_bytes(path, field)
+    named = _XML_ENCODING.match(content)
+    return stands_alone(
+        decode(content, field, named[1].decode() if named else None), field, path.absolute()
+    )
+
+
+def _model(model: Model, folder: Path) -> Model:
+    parts: dict[str, Any] = {}
+    if model.sbml is not None:
+        text = read_sbml(folder / Path(model.sbml).expanduser(), "model.sbml")
+        parts = {"sbml": None, "sbml_text": text}
+    for section in ("inputs", "tables"):
+        curves = getattr(model, section)
+        if any(curve.file for curve in curves.values()):
+            parts[section] = {name: _curve(name, curves, section, folder) for name in curves}
+    return model.model_copy(update=parts)
+
+
+def _curve(name: str, curves: dict[str, Any], section: str, folder: Path) -> Any:
+    """Several curves may share a file, each with a column of its name."""
+    if (file := (curve := curves[name]).file) is None:
+        return curve
+    sharing = [other for other in curves if curves[other].file == file]
+    axis, spellings = ("times", TIME_HEADERS) if isinstance(curve, Input) else ("x", ("x",))
+    table = read_table(file, folder, f"model.{section}.{name}.file", [*sharing, *spellings])
+    headers = table.match(sharing)
+    along = table.find(spellings, headers.values())
+    own = headers.get(name) or table.find(("value", "values"), ())
+    if along is None or own is None:
+        lacking = f"{name} or value" if along else spellings[-1].removesuffix("s")
+        raise table.error(f"it has no column {lacking}. Add that header.")
+    table.require_all_used({along, own, *headers.values()}, sharing)
+    knots, values = table.numbers(along), table.numbers(own, may_lack=True)
+    known = ~np.isnan(values)
+    if (falls := np.diff(knots) < 0).any() or not known.any() or np.isinf([knots, values]).any():
+        reason = f"{quote(along)} must rise, and {quote(own)} needs finite values. Sort the rows."
+        raise table.error(reason, int(falls.argmax()) + 1 if falls.any() else None)
+    return curve.model_copy(update={"file": None, axis: knots[known], "values": values[known]})
+
+
+def _settable(job: Job) -> list[str]:
+    if isinstance(job.petab, PetabFiles):
+        from .petab.importing import read_problem
+
+        return list(read_problem(job.petab).estimated)
+    own = [*job.model.parameters, *job.model.states]
+    if job.model.sbml_text is None:
+        return own
+    from .sbml.importing import names_of
+
+    return list(dict.fromkeys([*names_of(job.model.sbml_text).settable, *own]))
+
+
+def _ensemble(job: Job, ensemble: Ensemble, folder: Path) -> Ensemble:
+    assert ensemble.file
+    known, listed = _settable(job), ensemble.columns or []
+    table = read_table(ensemble.file, folder, "ensemble.file", known, listed)
+    headers = table.match(known)
+    ids = table.find(ID_HEADERS, headers.values())
+    table.require_all_used({ids, *headers.values()}, known)
+    if not headers or (listed and set(listed) != set(headers)):
+        found = ", ".join(headers) or "no parameter or state"
+        raise table.error(f"its columns are {found}. Head them with the names to vary.")
+    parts: dict[str, Any] = {"values": {name: table.numbers(h) for name, h in headers.items()}}
+    labels = ensemble.ids if ids is None else _unique(table, table.labels(ids))
+    return Ensemble.model_construct(**(parts | {"ids": labels} if labels else parts))
+
+
+def _unique(table: Table, labels: list[Any]) -> list[Any]:
+    seen = set()
+    for row, label in enumerate(labels):
+        if label in seen:
+            raise table.error(f"the id {quote(label)} comes twice. Give each member its own.", row)
+        seen.add(label)
+    return labels
+
+
+def _with_data(job: Job, folder: Path) -> Job:
+    given = job.analysis.data or {}
+    linked = {name: each.file for name, each in given.items() if isinstance(each, FromFile)}
+    if not linked:
+        return job
+    file, *others = linked.values()
+    if any(other != file for other in others):
+        raise JobError("analysis.data", "it names two files. Put the data in one, by time.")
+    own = [name for name in given if name not in linked]
+    wanted = _data_names(job, own) if "file" in linked else list(linked)
+    table = read_table(file, folder, "analysis.data", [*wanted, *TIME_HEADERS])
+    headers = table.match(wanted)
+    along, ids = (table.find(words, headers.values()) for words in (TIME_HEADERS, ID_HEADERS[:-1]))
+    table.require_all_used({along, ids, "", *headers.values()}, wanted)
+    if not headers or (lacking := linked.keys() - {"file", *headers}):
+        raise table.error(
+            f"it has no column for {', '.join(lacking if headers else wanted)}. Add it."
+        )
+    parts: dict[str, Any] = {}
+    rows = _rows_by_member(job, table, ids, parts)
+
+    def arranged(header: str) -> Any:
+        return np.append(table.numbers(header, may_lack=header != along), np.nan)[rows]
+
+    if along:
+        if job.time.save is not None and not _are_same(job.time.save, arranged(along)):
+            raise JobError("time.save", "the data file has other times. Leave time.save out.")
+        parts["time"] = job.time.model_copy(update={"save": arranged(along)})
+    elif job.time.save is None:
+        raise table.error("it has no column time. Add one, or give the times as time.save.")
+    data = {name: given[name] for name in own} | {name: arranged(h) for name, h in headers.items()}
+    return job.model_copy(
+        update=parts | {"analysis": job.analysis.model_copy(update={"data": data})}
+    )
+
+
+def _are_same(save: Any, times: Any) -> bool:
+    is_alike = isinstance(save, np.ndarray) and save.shape == times.shape
+    return is_alike and np.allclose(save, times, 1e-12, 0, equal_nan=True)
+
+
+def _data_names(job: Job, own: Collection[str]) -> list[str]:
+    """The names in the loss that the model does not have."""
+    terms = job.analysis.loss.sum if job.analysis.loss else None
+    used = [
+        n
+        for term in np.atleast_1d(np.array(terms, object))
+        for n in names_in(term, "analysis.loss")
+    ]
+    taken = {"t", "pi", *own, *_settable(job), *job.model.definitions, *job.model.inputs}
+    return [name for name in dict.fromkeys(used) if name not in taken and name.isidentifier()]
+
+
+def _rows_by_member(job: Job, table: Table, ids: str | None, parts: dict[str, Any]) -> Any:
+    """[time] or [member, time], with -1 for padding. It may add an ensemble to `parts`."""
+    if ids is None:
+        return np.arange(len(table.lines))
+    groups: dict[str, list[int]] = {}
+    for row, label in enumerate(labels := table.labels(ids)):
+        groups.setdefault(str(label), []).append(row)
+    members = job.ensemble.ids if job.ensemble else None
+    if members is None:
+        members = list(dict.fromkeys(labels))
+        ensemble = job.ensemble or Ensemble.model_construct()
+        parts["ensemble"] = ensemble.model_copy(update={"ids": members})
+    if stray := next((label for label in groups.keys() - map(str, members)), None):
+        reason = f"the ensemble has no member {quote(stray)}. Add it, or remove its rows."
+        raise table.error(reason, groups[stray][0])
+    width = max(map(len, groups.values()))
+    own = (groups.get(str(member), []) for member in members)
+    return np.array([rows + [-1] * (width - len(rows)) for rows in own])

@@ -1,0 +1,1 @@
+"""PEtab problems, as one model whose members are the conditions."""

@@ -1,0 +1,54 @@
+"""What a problem says, in either version. Formulas are SymPy's, as the petab library gives them."""
+
+from typing import Any, NamedTuple
+
+
+class Parameter(NamedTuple):
+    """Numbers are on the linear scale."""
+
+    nominal: float
+    is_estimated: bool
+    scale: str
+    bounds: tuple[float, float]
+    prior: tuple[str, tuple[float, ...]] | None
+
+
+class Observable(NamedTuple):
+    formula: Any
+    noise: Any
+    placeholders: tuple[str, ...]
+    noise_placeholders: tuple[str, ...]
+    transformation: str
+    distribution: str
+
+
+class Measurement(NamedTuple):
+    observable: str
+    experiment: Any
+    time: float
+    value: float
+    overrides: tuple[Any, ...]
+    noise_overrides: tuple[Any, ...]
+    """Each a number or a formula."""
+
+
+class Experiment(NamedTuple):
+    """The new value of each target: a number or a formula."""
+
+    before: dict[str, Any] | None
+    """If given, the model first comes to rest under these."""
+    changes: dict[str, Any]
+
+
+class Description(NamedTuple):
+    sbml: str
+    parameters: dict[str, Parameter]
+    observables: dict[str, Observable]
+    experiments: dict[Any, Experiment]
+    measurements: list[Measurement]
+    has_lasting_changes: bool = False
+    """What is set before the rest still holds after it, unless it is set again."""
+
+    @property
+    def estimated(self) -> dict[str, Parameter]:
+        return {name: each for name, each in self.parameters.items() if each.is_estimated}

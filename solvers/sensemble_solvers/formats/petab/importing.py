@@ -1,0 +1,241 @@
+"""A problem as one model. Each experiment is a member, and each measurement a save time."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import JobError, quote
+from ...spec import Model
+from ...spec.base import name_of
+from ...spec.sources import PetabFiles
+from ...tracing.terms import Term, called
+from ..draft import Draft
+from ..extras import require
+from .description import Description, Measurement
+from .files import FIELD
+
+_where, _log = called("where"), called("log")
+FROM_SCALE: dict[str, Callable[[Any], Any]] = {
+    "lin": lambda x: x,
+    "log": np.exp,
+    "log10": lambda x: 10**x,
+}
+TO_SCALE: dict[str, Callable[[Any], Any]] = {"lin": lambda x: x, "log": np.log, "log10": np.log10}
+
+
+class Experiments(NamedTuple):
+    model: Model
+    start: float
+    columns: dict[str, Any]
+    """The parameters that differ by experiment, each [experiment]."""
+    saves: Any
+    data: dict[str, Any]
+    """Each [experiment, time], as `saves` is."""
+    loss: str
+    outputs: list[str]
+    places: Any
+    """The experiment, the save time and the output of each measurement."""
+    warnings: list[str]
+
+
+def input_for(parameter: str) -> str:
+    return f"estimate({parameter})"
+
+
+def read_problem(given: PetabFiles) -> Description:
+    return _described(tuple(given.files.items()))
+
+
+def import_problem(given: PetabFiles) -> Experiments:
+    return _imported(tuple(given.files.items()))
+
+
+@functools.lru_cache(maxsize=8)
+def _described(files: tuple[tuple[str, str], ...]) -> Description:
+    for library in ("libsbml", "petab"):
+        require(library, FIELD)
+    from .versions import describe
+
+    return describe(dict(files))
+
+
+@functools.lru_cache(maxsize=8)
+def _imported(files: tuple[tuple[str, str], ...]) -> Experiments:
+    problem = _described(files)
+    from ..sbml.document import LOCK
+
+    with LOCK:
+        return _Builder(problem).build()
+
+
+class _Builder:
+    def __init__(self, problem: Description) -> None:
+        from ..sbml.document import read_document
+        from ..sbml.symbols import Symbols
+        from .phases import Phases
+
+        self._problem, self._draft = problem, Draft()
+        self._document = read_document(problem.sbml, FIELD)
+        self._symbols = Symbols(self._document.getModel(), FIELD)
+        self._experiments = list(problem.experiments.values())
+        times = [each.time for each in problem.measurements]
+        if not times or not all(time >= 0 for time in times):
+            raise JobError(FIELD, "it needs measurements, all at times from 0. Correct the table.")
+        span = max([time for time in times if time < math.inf], default=0) or 1.0
+        rests = [each.before is not None for each in self._experiments]
+        self._phases = Phases(self._draft, span, any(rests), math.inf in times)
+        self._columns: dict[str, Any] = {
+            name: np.array(rests, float) for name in self._phases.columns
+        }
+        self._values = {name: self._parameter(name) for name in problem.parameters}
+
+    def build(self) -> Experiments:
+        from ..sbml.system import Changes, System
+
+        symbols, at_start, later, at_time_0 = self._symbols, {}, {}, {}
+        for name in (name for name in self._values if name in symbols.declared):
+            self._require_settable(name)
+            at_start[name] = functools.partial(lambda value, _: value, self._values[name])
+        for target in {t: None for e in self._experiments for t in (e.before or {}) | e.changes}:
+            if target in self._outside_the_model():
+                choose = self._choice(target, "then", [e.changes for e in self._experiments])
+                self._values[target] = choose(self._values.get(target, math.nan))
+                continue
+            self._require_settable(target)
+            base = at_start.get(target, lambda own: own)
+            first = [e.changes if e.before is None else e.before for e in self._experiments]
+            choose = self._choice(target, "first", first)
+            at_start[target] = functools.partial(lambda f, g, own: f(g(own)), choose, base)
+            if self._phases.start:
+                then = self._choice(
+                    target, "then", [self._changes_at_0(e, target) for e in self._experiments]
+                )
+                if target in symbols.static:
+                    later[target] = functools.partial(self._switched, choose, then, base)
+                else:
+                    at_time_0[target] = then
+        system = System(
+            symbols, Changes(0, self._phases.time, at_start=at_start, later=later), self._draft
+        )
+        self._phases.finish(
+            dict(
+                system.state_and_value(t, then(self._value_of(t))) for t, then in at_time_0.items()
+            )
+        )
+        return self._with_measurements(system.warnings)
+
+    def _changes_at_0(self, experiment: Any, target: str) -> dict[str, Any]:
+        if target not in self._symbols.static:
+            return {} if experiment.before is None else dict(experiment.changes)
+        lasting = (experiment.before or {}) if self._problem.has_lasting_changes else {}
+        return dict(lasting | experiment.changes)
+
+    def _switched(self, first: Any, then: Any, base: Any, own: Any) -> Any:
+        return _where(self._phases.has_begun, then(base(own)), first(base(own)))
+
+    def _require_settable(self, name: str) -> None:
+        if name not in self._symbols.declared or name in self._symbols.assigned:
+            reason = f"a table sets {quote(name)}, which the model lacks or a rule assigns."
+            raise JobError(FIELD, f"{reason} Correct the id.")
+
+    def _outside_the_model(self) -> set[str]:
+        formulas = (f for each in self._problem.observables.values() for f in each[:2])
+        used = {str(symbol) for f in formulas for symbol in getattr(f, "free_symbols", ())}
+        return used - self._symbols.declared.keys()
+
+    def _parameter(self, name: str) -> Any:
+        parameter = self._problem.parameters[name]
+        if not parameter.is_estimated:
+            if not math.isfinite(parameter.nominal):
+                raise JobError(FIELD, f"{quote(name)} is fixed, but has no nominalValue. Give one.")
+            return self._draft.parameter(f"fixed({name})", parameter.nominal)
+        with np.errstate(all="ignore"):
+            scaled = self._draft.parameter(
+                input_for(name), TO_SCALE[parameter.scale](parameter.nominal)
+            )
+        value = (
+            called("exp")(scaled * math.log(10))
+            if parameter.scale == "log10"
+            else FROM_SCALE[parameter.scale](scaled)
+        )
+        return self._draft.define(f"linear({name})", value)
+
+    def _choice(self, target: str, when: str, changes: list[dict[str, Any]]) -> Any:
+        """From the target's own value, the one that each experiment gives it."""
+        from .formulas import term_of
+
+        values = [each.get(target) for each in changes]
+        formulas = list(dict.fromkeys(v for v in values if not isinstance(v, float | None)))
+        options: list[Any] = [term_of(each, self._constant) for each in formulas]
+        if any(isinstance(value, float) for value in values):
+            numbers = [value if isinstance(value, float) else 0 for value in values]
+            options.append(self._column(f"{when}_number({target})", numbers))
+        picks = [
+            -1 if v is None else len(formulas) if isinstance(v, float) else formulas.index(v)
+            for v in values
+        ]
+        pick = self._column(f"{when}_choice({target})", picks) if len(set(picks)) > 1 else picks[0]
+
+        def chosen(own: Any) -> Any:
+            if isinstance(pick, int):
+                return own if pick < 0 else options[pick]
+            value = own if -1 in picks else 0
+            for at, option in enumerate(options):
+                value = _where(pick == at, option, value)
+            return value
+
+        return chosen
+
+    def _column(self, name: str, values: list[Any]) -> Any:
+        self._columns[name] = np.array(values, float)
+        return self._draft.parameter(name, 0)
+
+    def _constant(self, name: str) -> Any:
+        """A name in a condition."""
+        if name in self._values:
+            return self._values[name]
+        if name not in self._symbols.static:
+            reason = (
+                f"a condition uses {quote(name)}, which is no parameter. Add it to their table."
+            )
+            raise JobError(FIELD, reason)
+        return Term(f"initial({name_of(name)})")
+
+    def _value_of(self, name: str) -> Any:
+        """A name in an observable or its noise."""
+        if name in self._symbols.declared or name in self._symbols.reactions:
+            return Term(name_of(name))
+        known = {"time": self._phases.time} | self._values
+        if name not in known:
+            reason = f"a formula uses {quote(name)}, which is not defined."
+            raise JobError(FIELD, f"{reason} Add it to the parameter table.")
+        return known[name]
+
+    def _with_measurements(self, warnings: list[str]) -> Experiments:
+        from .likelihood import Likelihood
+
+        likelihood = Likelihood(self._problem, self._draft, self._value_of)
+        rows: dict[Any, list[Measurement]] = {key: [] for key in self._problem.experiments}
+        order, places = {key: at for at, key in enumerate(rows)}, []
+        for each in self._problem.measurements:
+            places.append(
+                (order[each.experiment], len(rows[each.experiment]), likelihood.output_of(each))
+            )
+            rows[each.experiment].append(each)
+        width = max(map(len, rows.values()))
+
+        def padded(value_of: Callable[[Measurement], float]) -> Any:
+            return np.array(
+                [[*map(value_of, own), *[np.nan] * (width - len(own))] for own in rows.values()]
+            )
+
+        saves = padded(lambda m: self._phases.time_at_rest if m.time == math.inf else m.time)
+        loss, columns = likelihood.term()
+        data = {name: padded(value_of) for name, value_of in columns.items()}
+        model, start, outputs = self._draft.model(), self._phases.start, likelihood.outputs
+        return Experiments(
+            model, start, self._columns, saves, data, loss, outputs, np.array(places).T, warnings
+        )

@@ -1,0 +1,84 @@
+"""An SBML model, as a job uses it."""
+
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...errors import JobError, quote, suggest
+from ...spec import Model
+from ...spec.base import name_of
+from ..draft import Draft
+from .document import LOCK, read_document
+
+if TYPE_CHECKING:
+    from .symbols import Symbols
+
+FIELD = "model.sbml"
+
+
+class Names(NamedTuple):
+    """As a job writes them."""
+
+    settable: dict[str, str]
+    """With the SBML id of each."""
+    parameters: list[str]
+    """The constants that have a number of their own."""
+    states: list[str]
+    outputs: list[str]
+
+
+class Imported(NamedTuple):
+    model: Model
+    inputs: dict[str, str]
+    warnings: list[str]
+
+
+@functools.lru_cache(maxsize=16)
+def _symbols(text: str) -> tuple["Symbols", object]:
+    """With the document, which owns the memory of everything in it."""
+    document = read_document(text, FIELD)
+    from .symbols import Symbols  # Only now is libsbml known to be there.
+
+    return Symbols(document.getModel(), FIELD), document
+
+
+@functools.lru_cache(maxsize=16)
+def names_of(text: str) -> Names:
+    with LOCK:
+        symbols, _document = _symbols(text)
+        free = [symbol for symbol in symbols.declared if symbol not in symbols.assigned]
+        constant = symbols.static - symbols.assigned.keys() - symbols.initial.keys()
+        parameters = [s for s in symbols.parameters if s in constant]
+        states = [s for s in free if s in symbols.species or s not in symbols.static]
+        outputs = [*symbols.species, *(s for s in states if s not in symbols.species)]
+        lists = parameters, states, outputs or symbols.declared
+        return Names({name_of(s): s for s in free}, *([*map(name_of, each)] for each in lists))
+
+
+def require_settable(text: str, names: list[str], field: str) -> list[str]:
+    """Their SBML ids."""
+    settable = names_of(text).settable
+    for name in names:
+        if name not in settable:
+            local = [each for each in settable if each.endswith(f".{name}")]
+            raise JobError(
+                field,
+                f"{quote(name)} is no parameter, species or compartment of the model, or a rule"
+                f" assigns it. {suggest(local[0] if local else name, settable)}",
+            )
+    return [settable[name] for name in names]
+
+
+@functools.lru_cache(maxsize=16)
+def import_model(
+    text: str,
+    start: float,
+    replaced: tuple[tuple[str, float | None], ...],
+    differentiated: tuple[str, ...],
+) -> Imported:
+    with LOCK:
+        symbols, _document = _symbols(text)
+        from .system import Changes, System
+
+        changes = Changes(start, replaced=dict(replaced), differentiated=set(differentiated))
+        system = System(symbols, changes, Draft())
+        return Imported(system.draft.model(), system.inputs, system.warnings)

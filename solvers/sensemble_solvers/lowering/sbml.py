@@ -1,0 +1,80 @@
+"""A job whose model is SBML, as one with plain equations."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ..errors import JobError, suggest
+from ..formats.sbml import importing
+from ..spec import Job, Model
+from .equations import constant_value
+from .members import Members
+from .origin import Origin
+from .usage import names_used
+
+
+def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Members, Origin]:
+    given, analysis = job.model, job.analysis
+    text = given.sbml_text or ""
+    names = importing.names_of(text)
+    # The job may add parameters for its own doses, events or loss.
+    own = [name for name in given.parameters if name not in names.settable]
+    _require_used(job, own, names.settable)
+    wrt = analysis.wrt or [
+        *names.parameters,
+        *own,
+        *(n for n in members.names if n in names.states),
+    ]
+    wrt = [] if analysis.kind == "solve" else wrt
+
+    def ids(listed: list[str], field: str) -> list[str]:
+        return importing.require_settable(text, [name for name in listed if name not in own], field)
+
+    replaced: dict[str, float | None] = dict.fromkeys(
+        ids([*members.names, *origin.own], members.field)
+    )
+    for section in ("parameters", "states"):
+        for name, value in getattr(given, section).items():
+            place = f"model.{section}.{name}"
+            for symbol in ids([name], place):
+                replaced[symbol] = (
+                    constant_value(value, place, False) if isinstance(value, str) else value
+                )
+    wanted = tuple(ids(wrt, "analysis.wrt"))
+    found = importing.import_model(text, job.time.start, tuple(replaced.items()), wanted)
+    if analysis.kind != "solve" and not wrt:
+        raise JobError("analysis.wrt", "the model has no parameters. List the species you mean.")
+
+    def inside(listed: list[str]) -> list[str]:
+        return [found.inputs.get(name, name) for name in listed]
+
+    parts = {
+        "model": _joined(found.model, given, own),
+        "outputs": job.outputs or names.outputs or ["sbml.none"],
+        "analysis": analysis.model_copy(update={"wrt": inside(wrt) or None}),
+    }
+    shown = {hidden: name for name, hidden in found.inputs.items()}
+    members = replace(members, names=inside(members.names))
+    covariates = dict(zip(inside(list(origin.own)), origin.own.values(), strict=True))
+    warnings = found.warnings + origin.warnings
+    origin = replace(origin, is_imported=True, shown=shown, own=covariates, warnings=warnings)
+    return job.model_copy(update=parts), members, origin
+
+
+def _require_used(job: Job, own: list[str], known: Collection[str]) -> None:
+    if unused := own and [name for name in own if name not in names_used(job)]:
+        reason = f"the model has no such value to replace. {suggest(unused[0], known)}"
+        raise JobError(f"model.parameters.{unused[0]}", reason)
+
+
+def _joined(imported: Model, given: Model, own: list[str]) -> Model:
+    if taken := next(
+        (name for name in (*given.definitions, *given.inputs) if name in imported.definitions), None
+    ):
+        raise JobError(
+            "model",
+            f"the SBML model already has a {taken!r}, which is no function of time. Rename yours.",
+        )
+    parts = {name: getattr(given, name) for name in ("doses", "inputs", "tables")}
+    parts["parameters"] = imported.parameters | {name: given.parameters[name] for name in own}
+    parts["definitions"] = imported.definitions | given.definitions
+    return imported.model_copy(update=parts | {"events": [*given.events, *imported.events]})

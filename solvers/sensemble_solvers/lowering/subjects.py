@@ -1,0 +1,157 @@
+"""A job with dosing records, as one whose members each have their own part of the table."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import JobError, quote, suggest
+from ..formats.records import RECORD_COLUMNS, Study, read_study
+from ..formats.sbml.importing import names_of
+from ..spec import Dose, Job
+from ..spec.model_parts import Input
+from .curves import TablePacker
+from .doses import is_on_timeline, pack_timeline
+from .members import Members
+from .origin import Origin
+from .schedule import ROUNDING
+from .usage import names_used
+
+
+@dataclass(frozen=True)
+class Subjects:
+    study: Study
+    times: Any
+    """[member, time], as the records give them."""
+    curves: dict[str, list[Any]]
+    """The covariates that change in time, each with every subject's value at each of its rows."""
+
+    def pack(
+        self, packer: TablePacker, job: Job, dosed: tuple[str, ...], dtype: str
+    ) -> dict[str, Any]:
+        """Gives the settings that differ by member."""
+        shared = [dose for dose in job.model.doses if is_on_timeline(dose)]
+        settings = []
+        for at, subject in enumerate(self.study.subjects.values()):
+            packer.settings, knots = {}, np.array(subject.clock)
+            if dosed:
+                pack_timeline(packer, [*shared, *subject.doses], dosed, dtype, ROUNDING[dtype])
+            for name, values in self.curves.items():
+                changes = np.append(True, np.diff(values[at]) != 0)
+                packer.add_curve(f"inputs.{name}", knots[changes], values[at][changes])
+            settings.append(packer.settings)
+        return {key: np.array([own[key] for own in settings]) for key in settings[0]}
+
+
+def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members, Origin]:
+    assert job.records
+    assert job.records.rows
+    states, parameters = list(job.model.states), list(job.model.parameters)
+    if job.model.sbml_text is not None:
+        names = names_of(job.model.sbml_text)
+        states, parameters = names.states, list(dict.fromkeys([*names.parameters, *parameters]))
+    if job.time.save is not None:
+        raise JobError("time.save", "the records give each subject its times. Leave it out.")
+    study = read_study(job.records.rows, states, ROUNDING[dtype])
+    subjects = list(study.subjects.values())
+    if not any(subject.samples for subject in subjects):
+        raise JobError("records", "no row is an observation. Add rows with EVID 0.")
+    members = _row_for_row(job, members, list(study.subjects))
+    width = max(len(subject.samples) for subject in subjects)
+
+    def padded(values_of: Any) -> Any:
+        rows = [np.array(values_of(s), float)[s.samples] for s in subjects]
+        return np.array(
+            [np.pad(row, (0, width - len(row)), constant_values=np.nan) for row in rows]
+        )
+
+    used = names_used(job)
+    covariates, warnings = _covariates(study, parameters, used, {*states, *members.names})
+    curves = {n: own for n, own in covariates.items() if any(np.ptp(values) for values in own)}
+    constants = {
+        n: np.array([v[0] for v in own]) for n, own in covariates.items() if n not in curves
+    }
+    data = {n: padded(lambda s, v=v: v[s.rows]) for n, v in study.data.items() if n in used}
+    start = job.time.start if "start" in job.time.model_fields_set else min(0.0, study.times.min())
+    if study.times.min() < start:
+        raise JobError("time.start", f"the records begin at {study.times.min():g}. Start no later.")
+    saves = padded(lambda subject: subject.clock)
+    end = job.time.end
+    if end is not None and end >= np.nanmax(padded(lambda s: study.times[s.rows])):
+        end = max(end, float(np.nanmax(saves)))
+    parts = {
+        "model": _with_covariates(job, study, constants, curves),
+        "time": job.time.model_copy(update={"start": float(start), "save": saves, "end": end}),
+    }
+    analysis: dict[str, Any] = {}
+    if job.analysis.kind == "gradient":
+        analysis["data"] = data | (job.analysis.data or {})
+    if job.analysis.kind != "solve" and not job.analysis.wrt:
+        varied = [name for name in members.names if name in states]
+        analysis["wrt"] = [name for name in parameters if name not in covariates] + varied or None
+    parts["analysis"] = job.analysis.model_copy(update=analysis)
+    times = padded(lambda subject: study.times[subject.rows])
+    origin = Origin(own=constants, subjects=Subjects(study, times, curves), warnings=warnings)
+    return job.model_copy(update=parts), members, origin
+
+
+def _row_for_row(job: Job, members: Members, ids: list[Any]) -> Members:
+    if job.ensemble and members.size != len(ids):
+        raise JobError(
+            "ensemble",
+            f"it has {members.size:,} members and the records have {len(ids):,} subjects. Give a"
+            " row for each subject, in order of first appearance.",
+        )
+    if members.ids is not None and [*map(str, members.ids)] != [*map(str, ids)]:
+        raise JobError("ensemble", "its ids are not the records' IDs in their order. Sort it so.")
+    return replace(members, size=len(ids), ids=ids)
+
+
+def _covariates(
+    study: Study, parameters: list[str], used: set[str], taken: set[str]
+) -> tuple[dict[str, list[Any]], list[str]]:
+    """A gap holds the previous value, and the first value also holds before its row."""
+    table = replace(study.table, columns={h: study.table.columns[h] for h in study.others})
+    found: dict[str, list[Any]] = {}
+    headers = table.match(parameters)
+    headers |= {h: h for h in table.columns if h in used and h not in headers.values()}
+    for name, header in headers.items():
+        if name in taken:
+            reason = f"the column {quote(header)} is also a state or an ensemble column. Keep one."
+            raise table.error(reason)
+        values, found[name] = table.numbers(header, may_lack=True), []
+        for label, subject in study.subjects.items():
+            own = values[subject.rows]
+            if not (known := np.isfinite(own)).any():
+                raise table.error(
+                    f"ID {quote(label)} has no {header}. Give it one.", subject.rows[0]
+                )
+            found[name].append(own[known][np.maximum(np.cumsum(known) - 1, 0)])
+    warnings = [
+        f"records: the column {quote(header)} is not used. "
+        + suggest(header, [*RECORD_COLUMNS, *parameters]).partition("Choose")[0]
+        for header in table.columns
+        if header not in headers.values()
+    ]
+    return found, [warning.strip() for warning in warnings]
+
+
+def _with_covariates(
+    job: Job, study: Study, constants: dict[str, Any], curves: dict[str, Any]
+) -> Any:
+    """With stand-ins for the doses and the curves, whose numbers are each subject's own."""
+    model, zero = job.model, np.zeros(1)
+    dosed = {dose.state for subject in study.subjects.values() for dose in subject.doses}
+    doses = [
+        Dose.model_construct(state=y, amount=0.0, at=job.time.start, count=0.0)
+        for y in sorted(dosed)
+    ]
+    curve = Input.model_construct(times=zero, values=zero, interpolation="previous")
+    parameters = {n: v for n, v in model.parameters.items() if n not in curves}
+    return model.model_copy(
+        update={
+            "parameters": parameters | {n: 0.0 for n in constants if n not in parameters},
+            "inputs": model.inputs | dict.fromkeys(curves, curve),
+            "doses": [*model.doses, *doses],
+        }
+    )

@@ -1,0 +1,30 @@
+"""A table in a file, which the SDK or the command line reads into the job."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from .base import FilePath, Spec
+
+
+class TableFile(Spec):
+    """CSV, TSV, xlsx, Parquet, npy or npz. A plain path will do."""
+
+    path: FilePath = Field(description="From the job file's folder.")
+    sheet: str | None = Field(default=None, description="Of a workbook in which several fit.")
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark, where the numbers do not show it."
+    )
+    ignore: list[str] = Field(default_factory=list, description="Columns to leave out.")
+
+
+def _with_path(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str | os.PathLike) else value
+
+
+File = Annotated[TableFile, BeforeValidator(_with_path, json_schema_input_type=TableFile | str)]
+
+
+class FromFile(Spec):
+    file: File

@@ -1,0 +1,41 @@
+"""Small SBML documents, from formulas in libsbml's own notation."""
+
+import libsbml
+
+
+def sbml(species=(), parameters=(), reactions=(), rules=(), events=(), size=2.0, initial=()):
+    """Species are concentrations in the compartment `cell`. A rule's id with ' gives its rate."""
+    document = libsbml.SBMLDocument(3, 2)
+    model, parse = document.createModel(), libsbml.parseL3Formula
+
+    def add(kind, parent=model, **attributes):
+        element = getattr(parent, f"create{kind}")()
+        for name, value in attributes.items():
+            getattr(element, f"set{name}")(parse(value) if name == "Math" else value)
+        return element
+
+    add("Compartment", Id="cell", Size=size, Constant=False)
+    for name, value in dict(species).items():
+        flags = {"Constant": False, "BoundaryCondition": False, "HasOnlySubstanceUnits": False}
+        add("Species", Id=name, Compartment="cell", InitialConcentration=value, **flags)
+    for name, value in dict(parameters).items():
+        add("Parameter", Id=name, Value=value, Constant=False)
+    for name, (source, target, law, local) in dict(reactions).items():
+        reaction = add("Reaction", Id=name, Reversible=False)
+        for side, own in (("Reactant", source), ("Product", target)):
+            if own:
+                add(side, reaction, Species=own, Stoichiometry=1, Constant=True)
+        law = add("KineticLaw", reaction, Math=law)
+        for key, value in local.items():
+            add("LocalParameter", law, Id=key, Value=value)
+    for name, formula in dict(rules).items():
+        kind = "RateRule" if name.endswith("'") else "AssignmentRule"
+        add(kind, Variable=name.rstrip("'"), Math=formula)
+    for name, formula in dict(initial).items():
+        add("InitialAssignment", Symbol=name, Math=formula)
+    for trigger, assignments in events:
+        event = add("Event", UseValuesFromTriggerTime=True)
+        add("Trigger", event, Math=trigger, InitialValue=True, Persistent=True)
+        for name, formula in assignments.items():
+            add("EventAssignment", event, Variable=name, Math=formula)
+    return libsbml.writeSBMLToString(document)

@@ -1,0 +1,191 @@
+"""PEtab: its test suite, published problems, and a problem with a closed form."""
+
+import csv
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+from scipy.optimize import minimize
+
+import sensemble
+from tests.public_data import DATA, needs
+from tests.solvers.formats.sbml_models import sbml
+
+pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
+PROBLEMS = DATA / "petab-problems"
+
+
+def column(path, name):
+    with path.open() as file:
+        return [row[name] for row in csv.DictReader(file, delimiter="\t")]
+
+
+@needs("petab-suite")
+@pytest.mark.parametrize("case", sorted((DATA / "petab-suite").glob("0*")), ids=lambda c: c.name)
+def test_the_suite(case):
+    problem = sensemble.load_petab(case / f"_{case.name}.yaml")
+    solution = yaml.safe_load((case / f"_{case.name}_solution.yaml").read_text())
+    assert problem.objective(problem.nominal)[0] == pytest.approx(-solution["llh"], abs=1e-6)
+    wanted = np.array(column(case / "_simulations.tsv", "simulation"), float)
+    np.testing.assert_allclose(problem.simulate(problem.nominal), wanted, atol=1e-6)
+
+
+@needs("petab-problems")
+@pytest.mark.filterwarnings("ignore:The problem has priors")
+@pytest.mark.parametrize("folder", sorted(PROBLEMS.glob("*_*")), ids=lambda folder: folder.name)
+def test_published_problems(folder):
+    with (PROBLEMS / "log-likelihoods.csv").open() as file:
+        wanted = -float(dict(csv.reader(file))[folder.name])
+    problem = sensemble.load_petab(folder / f"{folder.name}.yaml", solver={"rtol": 1e-9})
+    # Beside the optimum, where the gradient is not 0. On the other side, Crauste's model blows up.
+    away, along = np.random.default_rng(0).normal(size=(2, len(problem.nominal)))
+    x, step = problem.nominal - 1e-4 * away, 1e-6
+    loss, gradient = problem.objective([problem.nominal, x, x + step * along, x - step * along])
+    assert loss[0] == pytest.approx(wanted, rel=1e-5)
+    slope = (loss[2] - loss[3]) / (2 * step)
+    assert gradient[1] @ along == pytest.approx(slope, abs=1e-3 * np.linalg.norm(gradient[1]))
+
+
+MODEL = sbml(
+    {"S": 2},
+    {"made": 1, "k": 0.5},
+    {"inflow": (None, "S", "cell*made", {}), "outflow": ("S", None, "cell*k*S", {})},
+)
+FIRST = {
+    "parameters": """parameterId parameterScale lowerBound upperBound nominalValue estimate \
+objectivePriorType objectivePriorParameters
+k log10 0.01 100 0.5 1 logNormal 0;2
+high log 0.1 10 3 1 parameterScaleLaplace 1;2
+noise lin 0.01 10 0.3 1 normal 0;1""",
+    "conditions": "conditionId made\nlow 1\nraised high",
+    "observables": """observableId observableFormula noiseFormula \
+observableTransformation noiseDistribution
+plain S*observableParameter1_plain noise*plain lin laplace
+logged S noiseParameter1_logged log10 normal""",
+    "measurements": """observableId preequilibrationConditionId simulationConditionId \
+time measurement observableParameters noiseParameters
+plain low raised 1 7 2 _
+logged low raised inf 5 _ 0.2
+logged _ raised 2 4 _ noise
+plain _ low inf 5 high _""",
+}
+
+
+def written(folder, tables, version=1):
+    (folder / "model.xml").write_text(MODEL)
+    for name, text in tables.items():
+        rows = [
+            ["" if cell == "_" else cell for cell in line.split()] for line in text.splitlines()
+        ]
+        (folder / f"{name}.tsv").write_text("\n".join(map("\t".join, rows)))
+    files = {f"{name[:-1]}_files": [f"{name}.tsv"] for name in tables}
+    if version == 1:
+        problem = files | {"sbml_files": ["model.xml"]}
+        index = {"parameter_file": problem.pop("parameter_files")[0], "problems": [problem]}
+    else:
+        index = files | {"model_files": {"m": {"location": "model.xml", "language": "sbml"}}}
+    (folder / "problem.yaml").write_text(yaml.safe_dump(index | {"format_version": version}))
+    return folder / "problem.yaml"
+
+
+def simulated(k, high):
+    """At the nominal k, the model starts exactly at rest under the condition `low`."""
+    rise = [high / k + (first - high / k) * np.exp(-k * t) for first, t in ((1 / k, 1), (2, 2))]
+    return np.array([2 * rise[0], high / k, rise[1], high / k])
+
+
+def exact(x, priors=False):
+    k, high, noise = 10 ** x[0], np.exp(x[1]), x[2]
+    y = simulated(k, high)
+    total = stats.laplace.logpdf([7, 5], y[[0, 3]], noise * y[[0, 3]]).sum()
+    total += stats.lognorm.logpdf([5, 4], np.log(10) * np.array([0.2, noise]), scale=y[1:3]).sum()
+    if priors:
+        total += (
+            stats.lognorm.logpdf(k, 2) + stats.laplace.logpdf(x[1], 1, 2) + stats.norm.logpdf(noise)
+        )
+    return -total
+
+
+@pytest.mark.parametrize("priors", [False, True])
+def test_rests_scales_noise_and_priors_against_a_closed_form(tmp_path, priors):
+    problem = sensemble.load_petab(written(tmp_path, FIRST), priors=True)
+    assert problem.parameter_ids == ["k", "high", "noise"]
+    np.testing.assert_allclose(problem.bounds, [[-2, 2], np.log([0.1, 10]), [0.01, 10]])
+    for x in (problem.nominal, np.array([-3.5, 0.2, 0.5])):
+        loss, gradient = problem.objective(x, priors=priors)
+        assert loss == pytest.approx(exact(x, priors), rel=1e-6)
+        wanted = [(exact(x + h, priors) - exact(x - h, priors)) / 2e-6 for h in 1e-6 * np.eye(3)]
+        np.testing.assert_allclose(gradient, wanted, rtol=1e-5)
+
+
+def test_scipy_a_server_a_job_and_failures(tmp_path, server):
+    with pytest.warns(UserWarning, match="priors=True"):
+        problem = sensemble.load_petab(path := written(tmp_path, FIRST))
+    best = minimize(problem.objective, problem.nominal, jac=True, bounds=problem.bounds)
+    assert exact(best.x) == pytest.approx(best.fun, abs=1e-4)
+    assert best.fun < exact(problem.nominal)
+    table = np.array([problem.nominal, [-30, 0, 1], [0, 0, -1], [np.nan, 0, 1]])
+    loss, gradient = sensemble.load_petab(path, client=server.client, priors=True).objective(table)
+    np.testing.assert_allclose(loss, [exact(table[0], True), np.inf, np.inf, np.inf], 1e-6)
+    assert not gradient[1:].any()
+    ensemble = {"grid": {"k": {"linspace": [-1, 0, 300]}}}
+    result = server.client.run(
+        {"petab": path, "ensemble": ensemble, "analysis": {"kind": "jacobian"}}
+    )
+    np.testing.assert_allclose(
+        result["y"][:, :, 0].T, simulated(10 ** result["members"][:, 0], 3), 1e-4
+    )
+    np.testing.assert_allclose(result["jacobian"][:, 1, 0, 1], result["y"][:, 1, 0], 1e-4)
+
+
+SECOND = {
+    "parameters": """parameterId lowerBound upperBound nominalValue estimate
+k 0.1 9 0.5 true
+high 0.1 9 3 true""",
+    "conditions": "conditionId targetId targetValue\nlow made 1\nraised made 2*high/2",
+    "experiments": "experimentId time conditionId\nstep -inf low\nstep 0 raised",
+    "observables": """observableId observableFormula noiseFormula \
+noiseDistribution observablePlaceholders
+plain S*factor 0.5 log-normal factor""",
+    "measurements": """observableId experimentId time measurement observableParameters
+plain step 1 7 2""",
+}
+
+
+def test_version_2(tmp_path):
+    problem = sensemble.load_petab(written(tmp_path, SECOND, version=2))
+    wanted = -stats.lognorm.logpdf(7, 0.5, scale=simulated(0.7, 4)[0])
+    assert problem.objective([0.7, 4])[0] == pytest.approx(wanted, rel=1e-6)
+    later = SECOND | {"experiments": SECOND["experiments"] + "\nstep 0.5 low"}
+    with pytest.raises(sensemble.JobError, match="neither at 0 nor at -inf"):
+        sensemble.load_petab(written(tmp_path, later, version=2))
+
+
+@pytest.mark.parametrize(
+    ("table", "old", "new", "words"),
+    [
+        ("conditions", "made", "mad", "'mad', which the model lacks"),
+        ("conditions", "raised high", "raised hihg", "'hihg', which is no parameter"),
+        ("observables", "logged S", "logged Z", "'Z', which is not defined"),
+        ("observables", "logged S", "logged S+*2", "not valid"),
+        ("observables", "laplace", "cauchy", "not valid"),
+        ("measurements", "plain low raised", "plain low razed", "missing: 'razed'"),
+        ("measurements", "7 2 _", "7 _ _", "Give as many"),
+        ("measurements", "inf 5 _", "inf 0 _", "outside its scale"),
+        ("parameters", "log10", "log2", "not valid"),
+    ],
+)
+def test_refusals(tmp_path, table, old, new, words):
+    with pytest.raises(sensemble.JobError, match=words):
+        sensemble.load_petab(written(tmp_path, FIRST | {table: FIRST[table].replace(old, new)}))
+
+
+def test_only_the_given_files_are_read(tmp_path):
+    files = {
+        "problem.yaml": written(tmp_path, FIRST)
+        .read_text()
+        .replace("model.xml", str(tmp_path / "model.xml"))
+    }
+    with pytest.raises(sensemble.JobError, match="Add its text"):
+        sensemble.run({"petab": {"files": files}})

@@ -1,0 +1,136 @@
+"""Dosing records, against sums of exponentials."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import sensemble
+from sensemble_solvers.formats.job_file import read_job_file
+from tests.jobs import ROOT, TIGHT, one_state
+from tests.public_data import DATA, needs
+
+EXAMPLE = ROOT / "examples" / "records.yaml"
+MODEL = one_state("-k*y", 0, k=0.3)
+
+
+def rows(text):
+    header, *lines = (line.split() for line in text.strip().splitlines())
+    return {"rows": [dict(zip(header, line, strict=True)) for line in lines]}
+
+
+@needs("theophylline.csv")
+@pytest.mark.every_engine
+def test_theophylline(way):
+    with (DATA / "theophylline.csv").open() as file:
+        table = list(csv.DictReader(file))
+
+    def exact(subject, ka, clearance, volume):
+        dose, *seen = (row for row in table if row["ID"] == str(subject))
+        t, size = np.array([float(row["TIME"]) for row in seen]), volume * float(dose["WT"]) / 70
+        k = clearance / size
+        y = float(dose["AMT"]) / size * ka / (ka - k) * (np.exp(-k * t) - np.exp(-ka * t))
+        return y, ((y - [float(row["DV"]) for row in seen]) ** 2).sum()
+
+    job, ka = read_job_file(EXAMPLE), np.linspace(0.5, 3, 12)
+    job |= {"records": {"file": DATA / "theophylline.csv"}, "ensemble": {"values": {"ka": ka}}}
+    job["analysis"]["mode"] = way.mode
+    result = sensemble.run(job | {"solver": TIGHT | {"engine": way.engine, "method": way.method}})
+    assert (result.labels.member, result.labels.wrt) == ([*range(1, 13)], ["ka", "CL", "V"])
+    assert not result.warnings
+    for at, own in enumerate(np.column_stack([ka, np.full((12, 2), [2.8, 32])])):
+        np.testing.assert_allclose(result["y"][at, :, 0], exact(at + 1, *own)[0], 1e-7, 1e-10)
+        wanted = [exact(at + 1, *(own + 1e-30j * by))[1].imag * 1e30 for by in np.eye(3)]
+        np.testing.assert_allclose(result["gradient"][at], wanted, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_row_order_breaks_ties(dtype):
+    records = rows("""
+        ID TIME AMT II ADDL
+        a 0 . . .
+        a 0 1 . .
+        a 0 . . .
+        a 720 . . .
+        a 720 2 1 1
+        a 720 . . .
+        a 720 4 . .
+        a 720 . . .
+        a 721 . . .
+        a 722 . . .
+    """)
+    result = sensemble.run(
+        {"model": one_state(0, 0), "records": records, "solver": {"dtype": dtype}}
+    )
+    assert result["y"].ravel().tolist() == [0, 1, 1, 3, 7, 7, 9]
+    assert result["t"].tolist() == [[0, 0, 720, 720, 720, 721, 722]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_subjects_share_one_kernel(seed):
+    rng, records, wanted = np.random.default_rng(seed), [], []
+    for subject in range(9):
+        own, level = [], []
+        for at in rng.uniform(0, 20, rng.integers(0, 6)):
+            rate, more = rng.choice([0, 2.0]), int(rng.integers(0, 4))
+            own.append({"TIME": at, "AMT": 5, "RATE": rate, "II": 1.5, "ADDL": more, "EVID": 1})
+        doses = [(r["TIME"] + 1.5 * n, r["RATE"]) for r in own for n in range(r["ADDL"] + 1)]
+        for t in np.sort(rng.uniform(0, 30, 1 + subject)):
+            own.append({"TIME": t, "EVID": 0})
+            boluses = sum(5 * np.exp(-0.3 * (t - at)) for at, rate in doses if at < t and not rate)
+            ends = [(at, min(t, at + 2.5)) for at, rate in doses if at < t and rate]
+            level.append(
+                boluses + sum(2 / 0.3 * np.diff(np.exp(-0.3 * (t - np.array(e))))[0] for e in ends)
+            )
+        records += [row | {"ID": subject} for row in sorted(own, key=lambda row: row["TIME"])]
+        wanted.append(level + [np.nan] * (8 - subject))
+    job = {"model": MODEL, "records": {"rows": records}, "solver": TIGHT}
+    np.testing.assert_allclose(sensemble.run(job)["y"][..., 0], wanted, 1e-7, 1e-9)
+    assert not sensemble.run(job | {"records": {"rows": records[1:]}}).timings.compile
+
+
+def test_covariates_hold_their_previous_value_and_missing_data_add_no_loss(server):
+    records = rows("""
+        ID TIME EVID MDV DV wt AGE SEXX
+        7 0 2 1 . 2 1 m
+        3 1 0 0 1 . 5 f
+        7 1 0 0 1 3 . m
+        7 2 0 1 9 . . m
+        3 2 0 0 . 4 . f
+        7 3 0 0 1 5 . m
+    """)
+    analysis = {"kind": "gradient", "loss": {"sum": "y - DV"}}
+    job = {"model": one_state("k*WT + AGE", 0, k=1, WT=1), "records": records, "analysis": analysis}
+    result = server.client.run(job)
+    assert (result.labels.member, result.labels.wrt) == ([7, 3], ["k"])
+    np.testing.assert_allclose(result["y"][..., 0], [[3, 7, 11], [9, 18, np.nan]])
+    np.testing.assert_allclose([result["loss"], result["gradient"][:, 0]], [[12, 8], [10, 4]])
+    assert result.warnings == ["records: the column 'SEXX' is not used."]
+
+
+def test_the_example_as_a_jax_function():
+    result = sensemble.run(EXAMPLE)
+    y = sensemble.jax.function(EXAMPLE, ["ka"])(np.full((2, 1), 1.5))
+    np.testing.assert_allclose(y, result["y"], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "words"),
+    [
+        ("SS", 1, "row 1: SS is 1.0, and steady-state doses are not supported"),
+        ("EVID", 3, "EVID 3 and 4"),
+        ("EVID", 4, "EVID 3 and 4"),
+        ("EVID", 0, "AMT is given, but EVID is not 1"),
+        ("RATE", -2, "negative RATE"),
+        ("ADDL", 2, "ADDL needs II"),
+        ("CMT", 2, "its place from 1 to 1"),
+        ("TIME", 5, "row 2: TIME goes back from 5 to 1"),
+        ("TIME", "08:30", "'08:30', which is no number"),
+        ("DATE", "1/2/24", "dates are not supported"),
+        ("y", 1, "also a state"),
+    ],
+)
+def test_refusals(column, value, words):
+    given = [{"TIME": 0, "AMT": 1, column: value}, {"TIME": 1}]
+    with pytest.raises(sensemble.JobError, match=words):
+        sensemble.run({"model": MODEL, "records": {"rows": given}})

@@ -1,0 +1,124 @@
+"""SBML: a sample of the SBML Test Suite, and names and derivatives against closed forms."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import sensemble
+from benchmarks.sbml_suite import UNSUPPORTED, judge, tags_of
+from tests.jobs import TIGHT
+from tests.public_data import DATA, needs
+from tests.solvers.formats.sbml_models import sbml
+
+DECAY = {"species": {"S": 3}, "reactions": {"R": ("S", None, "cell*k*t*S", {"k": 0.5})}}
+CASES = sorted((DATA / "sbml").glob("0*"))
+SAMPLE = CASES[::25] + [case for case in CASES if case.name in ("00748", "00952", "01779")]
+
+
+@needs("sbml")
+@pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
+def test_a_sample_of_the_suite(case):
+    verdict, details = judge(case)
+    if UNSUPPORTED.keys() & tags_of(case):
+        assert (verdict, "not supported" in details) == ("refused", True)
+    else:
+        assert (verdict, details) == ("passed", "")
+
+
+def run(text, **parts):
+    job = {"model": {"sbml_text": text} | parts.pop("model", {}), "time": {"end": 1}}
+    return sensemble.run(job | {"solver": TIGHT} | parts)
+
+
+def test_names_and_their_defaults():
+    text = sbml(**DECAY, parameters={"t": 2})
+    result = run(text, ensemble={"values": {"S": [3, 5]}}, analysis={"kind": "jacobian"})
+    assert (result.labels.output, result.labels.wrt) == (["S"], ["sbml.t", "R.k", "S"])
+    y = np.array([3, 5]) * np.exp(-1)
+    np.testing.assert_allclose(result["jacobian"][:, 0, 0].T, [-y / 2, -2 * y, y / [3, 5]], 1e-7)
+    outputs = ["amount(S)", "concentration(S)", "R", "cell"]
+    changed = run(text, outputs=outputs, model={"parameters": {"R.k": 1}, "states": {"S": "2/2"}})
+    np.testing.assert_allclose(changed["y"].ravel(), [*np.exp(-2) * np.array([2, 1, 4]), 2], 1e-7)
+
+
+def test_a_growing_compartment_and_an_initial_assignment(way):
+    """The amount is cell(0) S(0) exp(-k t), the size 2 + g t, and S(0) is 3 a."""
+    reactions = {"R": ("S", None, "cell*k*S", {})}
+    text = sbml(
+        {"S": 0}, {"k": 0.5, "g": 1, "a": 2}, reactions, {"cell'": "g"}, initial={"S": "3*a"}
+    )
+    analysis = {"kind": "gradient", "mode": way.mode, "loss": {"sum": "S + amount(S)"}}
+    solver = TIGHT | {"engine": way.engine, "method": way.method}
+    total = 12 * np.exp(-0.5) * (1 / 3 + 1)
+    for wrt, wanted in (
+        (["k", "g", "a"], [-total, -12 * np.exp(-0.5) / 9, total / 2]),
+        (["a", "S"], [0, total / 6]),
+    ):
+        result = run(text, analysis=analysis | {"wrt": wrt}, solver=solver)
+        np.testing.assert_allclose(result["loss"], total, 1e-7)
+        np.testing.assert_allclose(result["gradient"][0], wanted, 1e-7)
+
+
+def test_simultaneous_events_read_the_values_at_their_trigger(way):
+    """They swap x = a t and y = b at the time T."""
+    events = [("time >= T", {"x": "y"}), ("time >= T", {"y": "x"})]
+    parameters = {"x": 0, "y": 0, "a": 2, "b": 5, "T": 0.4}
+    text = sbml(parameters=parameters, rules={"x'": "a"}, events=events, initial={"y": "b"})
+    analysis = {"kind": "gradient", "mode": way.mode, "loss": {"sum": "x + 10*y"}}
+    result = run(
+        text, analysis=analysis, solver=TIGHT | {"engine": way.engine, "method": way.method}
+    )
+    np.testing.assert_allclose(result["y"].ravel(), [5 + 2 * 0.6, 0.8])
+    np.testing.assert_allclose(result["gradient"][0], [0.6 + 4, 1, -2 + 20], 1e-7)
+
+
+def test_doses_beside_the_model_from_a_file_and_on_a_server(server, tmp_path):
+    (tmp_path / "decay.xml").write_text(sbml(**DECAY, parameters={"t": 2}), encoding="utf-16")
+    (tmp_path / "job.yaml").write_text(
+        "model: {sbml: decay.xml, parameters: {lag: 0.5}, "
+        "doses: [{state: S, amount: 1, at: lag}]}\n"
+        "time: {end: 1}\nanalysis: {kind: jacobian, wrt: [lag]}"
+    )
+    result = server.client.run(tmp_path / "job.yaml")
+    np.testing.assert_allclose(result["jacobian"].item(), np.exp(-0.5), 1e-5)
+    by_path = {"model": {"sbml": str(tmp_path / "decay.xml")}, "time": {"end": 1}}
+    assert "reads no path" in server.http.post("/v1/jobs", json=by_path).json()["detail"]
+
+
+TEXT = sbml(**DECAY, parameters={"t": 2})
+COMP = 'xmlns:comp="http://www.sbml.org/sbml/level3/version1/comp/version1" comp:required="true"'
+EXTERNAL = """<comp:listOfExternalModelDefinitions>
+<comp:externalModelDefinition comp:id="other" comp:source="other.xml"/>
+</comp:listOfExternalModelDefinitions></sbml>"""
+
+
+@pytest.mark.parametrize(
+    ("text", "parts", "words"),
+    [
+        ("<sbml", {}, "not XML"),
+        ("<html/>", {}, "not valid SBML"),
+        ('<!DOCTYPE a [<!ENTITY b SYSTEM "b.xml">]><a>&b;</a>', {}, "DOCTYPE"),
+        ("<a>" * 5000 + "</a>" * 5000, {}, "nests more than"),
+        (
+            TEXT.replace("<sbml ", f"<sbml {COMP} ").replace("</sbml>", EXTERNAL),
+            {},
+            "external file",
+        ),
+        (sbml(parameters={"x": 1}, rules={"x'": "delay(x, 1)"}), {}, "delay is not supported"),
+        (sbml(parameters={"x": 1}, rules={"x'": "z"}), {}, "the id 'z', which it lacks"),
+        (TEXT.replace(' value="2"', ""), {}, "'t' has no value"),
+        (TEXT, {"ensemble": {"values": {"k": [1]}}}, "Did you mean 'R.k'"),
+        (TEXT, {"model": {"parameters": {"R.kk": 1}}}, "Did you mean 'R.k'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_refusals(text, parts, words):
+    with pytest.raises(sensemble.JobError, match=words):
+        run(text, **dict(parts))
+
+
+def test_without_the_extra_the_install_command_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "libsbml", None)
+    with pytest.raises(sensemble.JobError, match=r"pip install 'sensemble\[bio\]'"):
+        run(TEXT + " ")
