@@ -10,10 +10,10 @@ from ..tracing.writing import Writer
 
 
 class DraftEvent(NamedTuple):
-    """With a number `at`, or else a condition and its rules."""
+    """With a time `at`, or else a condition and its rules."""
 
     assignments: dict[str, Any]
-    at: float | None = None
+    at: Any = None
     when: Any = None
     rules: EventRules | None = None
 
@@ -45,7 +45,10 @@ class Draft:
         groups = [self.states, self.equations, self.definitions]
         for event in self.events:
             priority = event.rules.priority if event.rules else None
-            groups += [event.assignments, {"when": event.when, "priority": priority}]
+            groups += [
+                event.assignments,
+                {"at": event.at, "when": event.when, "priority": priority},
+            ]
         given = [
             (at, k, v) for at, group in enumerate(groups) for k, v in group.items() if v is not None
         ]
@@ -66,6 +69,6 @@ class Draft:
 
 def _event(event: DraftEvent, assignments: dict[str, Any], parts: dict[str, str]) -> Event:
     if event.rules is None:
-        return Event.model_construct(at=event.at, set=assignments)
+        return Event.model_construct(at=parts["at"], set=assignments)
     rules = event.rules._replace(priority=parts.get("priority"))
     return RuledEvent.model_construct(when=parts["when"], set=assignments, rules=rules)

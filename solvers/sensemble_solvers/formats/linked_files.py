@@ -34,7 +34,7 @@ def read_linked_files(job: Job, folder: Path) -> Job:
         job = job.model_copy(update={"ensemble": _ensemble(job, job.ensemble, folder)})
     if job.records and job.records.file:
         table = read_table(job.records.file, folder, "records.file", RECORD_COLUMNS)
-        rows = {h: table.labels(h) if folded(h) == "id" else table.cells(h) for h in table.columns}
+        rows = {h: table.texts(h) if folded(h) == "id" else table.cells(h) for h in table.columns}
         job = job.model_copy(update={"records": Records(rows=rows)})
     return _with_data(job, folder)
 
@@ -103,7 +103,7 @@ def _ensemble(job: Job, ensemble: Ensemble, folder: Path) -> Ensemble:
     table = read_table(ensemble.file, folder, "ensemble.file", known, listed)
     headers = table.match(known)
     ids = table.find(ID_HEADERS, headers.values())
-    table.require_all_used({ids, *headers.values()}, known)
+    table.require_all_used({ids, "", *headers.values()}, known)
     if not headers or (listed and set(listed) != set(headers)):
         found = ", ".join(headers) or "no parameter or state"
         raise table.error(f"its columns are {found}. Head them with the names to vary.")

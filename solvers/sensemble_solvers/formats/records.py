@@ -1,6 +1,6 @@
 """NONMEM's dosing records, as subjects."""
 
-import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import limits
-from ..errors import quote, suggest
+from ..errors import JobError, quote, suggest
 from .tables import Table
+from .tables.numbers import MISSING
 
 RECORD_COLUMNS = ("ID", "TIME", "AMT", "EVID", "CMT", "RATE", "DUR", "II", "ADDL", "DV", "MDV")
 _REFUSED = {
@@ -45,32 +46,50 @@ class Study(NamedTuple):
     subjects: dict[Any, Subject]
     times: Any
     data: dict[str, Any]
-    """For each row."""
+    is_missing: Any
+    """Both for each row."""
     others: dict[str, str]
     """The header of each column that is not one of NONMEM's own."""
     table: Table
 
 
-def read_study(columns: Mapping[str, list[Any]], states: list[str], rounding: float) -> Study:
-    tidy = {
-        h.strip(): [c.strip() if isinstance(c, str) else c for c in cells]
-        for h, cells in columns.items()
-    }
-    table = Table("records", dict(tidy), range(1, len(next(iter(tidy.values()))) + 1), decimal=".")
-    reader = _Reader(table, states)
-    subjects: dict[Any, Subject] = {}
+def read_study(
+    columns: Mapping[str, list[Any]], states: Mapping[str, str], rounding: float, start: float
+) -> Study:
+    """`states` has what a dose adds to, for each name that CMT may give."""
+    table = _without_comments(columns)
+    reader, subjects = _Reader(table, states), dict[Any, Subject]()
     for row, label in enumerate(reader.ids):
         subjects.setdefault(label, Subject()).rows.append(row)
     others = {header: header for header in table.columns if header not in reader.headers.values()}
     keys = list(zip(*(table.columns[header] for header in others), reader.ids, strict=True))
     for subject in subjects.values():
-        reader.fill(subject, keys, rounding)
-    return Study(subjects, reader.times, reader.data(), others, table)
+        reader.fill(subject, keys, rounding, max(abs(start), -reader.times.min()))
+    return Study(subjects, reader.times, reader.data(), reader.is_missing, others, table)
+
+
+def _without_comments(columns: Mapping[str, list[Any]]) -> Table:
+    """A row is commented out by a # or an @ at its start, or by a C in a first column C."""
+    tidy = {
+        header.strip(): [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+        for header, cells in columns.items()
+    }
+    first, cells = next(iter(tidy.items()))
+    marks = ("#", "@", "C", "c") if first.upper() == "C" else ("#", "@")
+    rows = [row for row, cell in enumerate(cells) if not str(cell).startswith(marks)]
+    if first.upper() == "C" and all(
+        cells[n] == 0 or str(cells[n]).lower() in ("0", *MISSING) for n in rows
+    ):
+        del tidy[first]
+    if not rows:
+        raise JobError("records", "every row is commented out. Restore some.")
+    kept = {header: [own[row] for row in rows] for header, own in tidy.items()}
+    return Table("records", dict(kept), [row + 1 for row in rows], decimal=".")
 
 
 class _Reader:
-    def __init__(self, table: Table, states: list[str]) -> None:
-        self._table, self._states = table, states
+    def __init__(self, table: Table, states: Mapping[str, str]) -> None:
+        self._table, self._states, self._dosed = table, list(states), states
         self.headers = table.match([*RECORD_COLUMNS, *_REFUSED])
         if "TIME" not in self.headers:
             raise table.error(f"it has no column TIME. {suggest('TIME', table.columns)}")
@@ -88,19 +107,17 @@ class _Reader:
         self._kinds = np.where(np.isnan(kinds), (self._own["AMT"] != 0) * _DOSE, kinds)
         has_targets = "CMT" in self.headers
         self._targets = table.cells(self.headers["CMT"]) if has_targets else [None] * len(kinds)
+        self.is_missing = np.nan_to_num(self._column("MDV")) != 0
         self._check()
 
     def data(self) -> dict[str, Any]:
-        seen = np.where(np.nan_to_num(self._column("MDV")) != 0, np.nan, self._column("DV"))
         numbered = [self._states.index(c) + 1 if c in self._states else c for c in self._targets]
-        return {
-            "DV": seen,
-            "CMT": np.array([0 if isinstance(c, str | None) else c for c in numbered], float),
-        }
+        return {"DV": self._column("DV"), "CMT": np.array([c or 1 for c in numbered], float)}
 
-    def fill(self, subject: Subject, covariates: list[Any], rounding: float) -> None:
+    def fill(self, subject: Subject, covariates: list[Any], rounding: float, start: float) -> None:
         """A change that follows an observation at its time comes just after it."""
-        scale, shift, last = max(1e-3 * abs(self.times[subject.rows]).max(), 1e-30), 0.0, None
+        scale = max(abs(start), 1e-3 * abs(self.times[subject.rows]).max(), 1e-30)
+        shift, last = 0.0, None
         repeats: list[GivenDose] = []
         for row in subject.rows:
             time, kind = float(self.times[row]), self._kinds[row]
@@ -112,7 +129,7 @@ class _Reader:
             elif self._kinds[last] == _OBSERVATION and (
                 kind or covariates[row] != covariates[last]
             ):
-                shift += 4 * rounding * max(abs(time), abs(self.times.min()), scale)
+                shift += 4 * rounding * max(abs(time), scale)
             if kind == _OBSERVATION:
                 subject.samples.append(len(subject.clock))
             elif kind == _DOSE and self._own["AMT"][row]:
@@ -122,7 +139,7 @@ class _Reader:
             subject.clock.append(time + shift)
             last = row
         # As in NONMEM, an additional dose comes after the rows at its time.
-        subject.doses += [_after_rows(dose, subject.clock, 4 * rounding) for dose in repeats]
+        subject.doses += [_after_rows(dose, subject.clock, 4 * rounding, scale) for dose in repeats]
 
     def _doses(self, row: int) -> list[GivenDose]:
         amount, rate, duration, interval, more = (float(own[row]) for own in self._own.values())
@@ -137,7 +154,7 @@ class _Reader:
             raise self._table.error(reason, row)
         self._dose_count, length = count, amount / rate if rate else duration
         times = self.times[row] + interval * np.arange(int(more) + 1)
-        return [GivenDose(target, amount, at, length) for at in times.tolist()]
+        return [GivenDose(self._dosed[target], amount, at, length) for at in times.tolist()]
 
     def _column(self, name: str) -> Any:
         if name not in self.headers:
@@ -155,6 +172,14 @@ class _Reader:
                 own["RATE"] < 0
             ),
             "AMT is given, but EVID is not 1. Correct one": (own["AMT"] != 0) & (kinds != _DOSE),
+            "EVID is 1, but AMT is missing. Give it": (kinds == _DOSE)
+            & np.isnan(self._column("AMT")),
+            "a negative CMT, which turns a compartment off, is not supported. Remove the row": (
+                np.array([isinstance(target, float) and target < 0 for target in self._targets])
+            ),
+            "CMT is neither a number nor a state. Correct it": (
+                np.array([isinstance(c, str) and c not in self._states for c in self._targets])
+            ),
             "RATE and DUR are both given. Keep one": (own["RATE"] > 0) & (own["DUR"] > 0),
             "RATE or DUR needs an AMT above 0. Give one": (own["RATE"] + own["DUR"] > 0)
             & (own["AMT"] <= 0),
@@ -170,6 +195,7 @@ class _Reader:
                 raise self._table.error(f"{reason}.", int(rows.argmax()))
 
 
-def _after_rows(dose: GivenDose, clock: list[float], share: float) -> GivenDose:
-    ties = [time for time in clock if math.isclose(time, dose.at, rel_tol=4 * share)]
-    return replace(dose, at=max(ties) + share * max(abs(dose.at), abs(clock[0]))) if ties else dose
+def _after_rows(dose: GivenDose, clock: list[float], share: float, scale: float) -> GivenDose:
+    shift = share * max(abs(dose.at), scale)
+    near = clock[bisect_left(clock, dose.at - shift) : bisect_right(clock, dose.at + 4 * shift)]
+    return replace(dose, at=near[-1] + shift) if near else dose

@@ -8,6 +8,7 @@ import numpy as np
 from .. import devices
 from ..errors import JobError, quote, suggest
 from ..formats.petab.importing import import_problem, input_for, read_problem
+from ..formats.petab.phases import ATOL
 from ..spec import Job, Loss, Time
 from ..spec.sources import PetabFiles
 from .members import Members
@@ -60,8 +61,11 @@ def expand_petab(job: Job, members: Members) -> tuple[Job, Members, Origin]:
     own: dict[str, Any] = {"wrt": [*map(input_for, wrt)] or None}
     if is_gradient := analysis.kind == "gradient":
         own |= {"loss": Loss.model_construct(sum=found.loss), "data": found.data}
+    model = found.model
+    if ATOL in model.parameters and isinstance(job.solver.atol, float):
+        model = model.model_copy(update={"parameters": model.parameters | {ATOL: job.solver.atol}})
     parts = {
-        "model": found.model,
+        "model": model,
         "time": Time.model_construct(start=found.start, save=found.saves),
         "outputs": found.outputs[:1] if is_gradient else found.outputs,
         "analysis": analysis.model_copy(update=own),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..errors import JobError, suggest
 from ..formats.sbml import importing
-from ..spec import Job, Model
+from ..spec import Job, Model, Solver
 from .equations import constant_value
 from .members import Members
 from .origin import Origin
@@ -20,7 +20,7 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
     own = [name for name in given.parameters if name not in names.settable]
     _require_used(job, own, names.settable)
     wrt = analysis.wrt or [
-        *names.parameters,
+        *(name for name in names.parameters if name not in given.inputs),
         *own,
         *(n for n in members.names if n in names.states),
     ]
@@ -40,7 +40,17 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
                     constant_value(value, place, False) if isinstance(value, str) else value
                 )
     wanted = tuple(ids(wrt, "analysis.wrt"))
-    found = importing.import_model(text, job.time.start, tuple(replaced.items()), wanted)
+    targets = [dose.state for dose in given.doses] + [y for e in given.events for y in e.set]
+    amounts = {amount: name for name, amount in names.amounts.items()}
+    uses = importing.Uses(
+        job.time.start,
+        tuple(replaced.items()),
+        wanted,
+        driven=tuple(names.settable[name] for name in given.inputs if name in names.parameters),
+        jumping=tuple(sorted({names.settable[y] for y in targets if y in names.settable})),
+        as_amounts=tuple(sorted({names.settable[amounts[y]] for y in targets if y in amounts})),
+    )
+    found = importing.import_model(text, uses)
     if analysis.kind != "solve" and not wrt:
         raise JobError("analysis.wrt", "the model has no parameters. List the species you mean.")
 
@@ -49,6 +59,7 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
 
     parts = {
         "model": _joined(found.model, given, own),
+        "solver": _with_inner_names(job.solver, names.amounts, found.model),
         "outputs": job.outputs or names.outputs or ["sbml.none"],
         "analysis": analysis.model_copy(update={"wrt": inside(wrt) or None}),
     }
@@ -58,6 +69,14 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
     warnings = found.warnings + origin.warnings
     origin = replace(origin, is_imported=True, shown=shown, own=covariates, warnings=warnings)
     return job.model_copy(update=parts), members, origin
+
+
+def _with_inner_names(solver: Solver, amounts: dict[str, str], model: Model) -> Solver:
+    """A species that is integrated as an amount gives that its tolerance."""
+    if not isinstance(solver.atol, dict):
+        return solver
+    inner = {name: amount for name, amount in amounts.items() if amount in model.states}
+    return solver.model_copy(update={"atol": {inner.get(n, n): x for n, x in solver.atol.items()}})
 
 
 def _require_used(job: Job, own: list[str], known: Collection[str]) -> None:
@@ -72,7 +91,7 @@ def _joined(imported: Model, given: Model, own: list[str]) -> Model:
     ):
         raise JobError(
             "model",
-            f"the SBML model already has a {taken!r}, which is no function of time. Rename yours.",
+            f"the SBML model already has a {taken!r}, which no input can replace. Rename yours.",
         )
     parts = {name: getattr(given, name) for name in ("doses", "inputs", "tables")}
     parts["parameters"] = imported.parameters | {name: given.parameters[name] for name in own}

@@ -46,13 +46,16 @@ class Subjects:
 def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members, Origin]:
     assert job.records
     assert job.records.rows
-    states, parameters = list(job.model.states), list(job.model.parameters)
+    states = {name: name for name in job.model.states}
+    parameters = settable = list(job.model.parameters)
     if job.model.sbml_text is not None:
         names = names_of(job.model.sbml_text)
-        states, parameters = names.states, list(dict.fromkeys([*names.parameters, *parameters]))
+        states = {name: names.amounts.get(name, name) for name in names.states}
+        parameters = list(dict.fromkeys([*names.parameters, *parameters]))
+        settable = [*parameters, *(name for name in names.settable if name not in states)]
     if job.time.save is not None:
         raise JobError("time.save", "the records give each subject its times. Leave it out.")
-    study = read_study(job.records.rows, states, ROUNDING[dtype])
+    study = read_study(job.records.rows, states, ROUNDING[dtype], job.time.start)
     subjects = list(study.subjects.values())
     if not any(subject.samples for subject in subjects):
         raise JobError("records", "no row is an observation. Add rows with EVID 0.")
@@ -66,12 +69,21 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
         )
 
     used = names_used(job)
-    covariates, warnings = _covariates(study, parameters, used, {*states, *members.names})
+    columns = study.data | _observed(study, used - names_used(job, with_loss=False) - {*settable})
+    others = {header: header for header in study.others if header not in columns}
+    taken = {*states, *members.names}
+    covariates, warnings = _covariates(study._replace(others=others), settable, used, taken)
+    warnings += [
+        f"records: the rows of ID {quote(label)} are not together, and are taken as one subject."
+        for label, subject in study.subjects.items()
+        if subject.rows[-1] - subject.rows[0] >= len(subject.rows)
+    ][:1]
     curves = {n: own for n, own in covariates.items() if any(np.ptp(values) for values in own)}
     constants = {
         n: np.array([v[0] for v in own]) for n, own in covariates.items() if n not in curves
     }
-    data = {n: padded(lambda s, v=v: v[s.rows]) for n, v in study.data.items() if n in used}
+    seen = {n: np.where(study.is_missing, np.nan, v) for n, v in columns.items() if n in used}
+    data = {name: padded(lambda s, v=values: v[s.rows]) for name, values in seen.items()}
     start = job.time.start if "start" in job.time.model_fields_set else min(0.0, study.times.min())
     if study.times.min() < start:
         raise JobError("time.start", f"the records begin at {study.times.min():g}. Start no later.")
@@ -107,13 +119,25 @@ def _row_for_row(job: Job, members: Members, ids: list[Any]) -> Members:
     return replace(members, size=len(ids), ids=ids)
 
 
+def _observed(study: Study, names: set[str]) -> dict[str, Any]:
+    """Columns that only the loss reads, and that differ within a subject, are data as DV is."""
+    found = {h: study.table.numbers(h, may_lack=True) for h in study.others if h in names}
+    return {
+        header: values
+        for header, values in found.items()
+        if any(
+            len({*values[s.rows][np.isfinite(values[s.rows])]}) > 1 for s in study.subjects.values()
+        )
+    }
+
+
 def _covariates(
     study: Study, parameters: list[str], used: set[str], taken: set[str]
 ) -> tuple[dict[str, list[Any]], list[str]]:
     """A gap holds the previous value, and the first value also holds before its row."""
     table = replace(study.table, columns={h: study.table.columns[h] for h in study.others})
     found: dict[str, list[Any]] = {}
-    headers = table.match(parameters)
+    headers = table.match(dict.fromkeys(parameters))
     headers |= {h: h for h in table.columns if h in used and h not in headers.values()}
     for name, header in headers.items():
         if name in taken:

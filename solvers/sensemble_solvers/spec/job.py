@@ -89,7 +89,10 @@ class Job(Spec):
             own: dict[str, Any] = {
                 "model": self.model.states or self.model.sbml or self.model.sbml_text
             }
-            own |= {"time": time.end is not None or time.save is not None, "records": self.records}
+            own |= {
+                "time": time.end is not None or time.save is not None or time.start,
+                "records": self.records,
+            }
             if doubled := next((field for field, is_given in own.items() if is_given), None):
                 raise JobError(doubled, "the PEtab problem has its own. Leave it out.")
             return

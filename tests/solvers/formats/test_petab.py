@@ -157,9 +157,35 @@ def test_version_2(tmp_path):
     problem = sensemble.load_petab(written(tmp_path, SECOND, version=2))
     wanted = -stats.lognorm.logpdf(7, 0.5, scale=simulated(0.7, 4)[0])
     assert problem.objective([0.7, 4])[0] == pytest.approx(wanted, rel=1e-6)
-    later = SECOND | {"experiments": SECOND["experiments"] + "\nstep 0.5 low"}
-    with pytest.raises(sensemble.JobError, match="neither at 0 nor at -inf"):
-        sensemble.load_petab(written(tmp_path, later, version=2))
+    periods = {
+        "conditions": SECOND["conditions"] + "\nbolus S S+high\nbolus made 0*made",
+        "experiments": "experimentId time conditionId\nstep -3 low\nstep 0.25 bolus",
+    }
+    problem = sensemble.load_petab(written(tmp_path, SECOND | periods, version=2))
+    level = (1 / 0.7 + (2 - 1 / 0.7) * np.exp(-0.7 * 3.25) + 4) * np.exp(-0.7 * 0.75)
+    assert problem.simulate([0.7, 4]) == pytest.approx([2 * level], rel=1e-6)
+
+
+@pytest.mark.parametrize(("made", "k"), [(1e-13, 1e-4), (1e-9, 5e-8), (1e7, 3e7)])
+def test_a_steady_state_of_any_scale(tmp_path, made, k):
+    tables = SECOND | {
+        "parameters": "parameterId lowerBound upperBound nominalValue estimate\nk 0 1e9 1 true",
+        "conditions": f"conditionId targetId targetValue\nown made {made}\nown S 0",
+        "experiments": "experimentId time conditionId\nstep 0 own",
+        "measurements": SECOND["measurements"].replace("step 1", "step inf"),
+    }
+    problem = sensemble.load_petab(written(tmp_path, tables, version=2), solver={"atol": 1e-18})
+    assert problem.simulate([k]) == pytest.approx([2 * made / k], rel=1e-5)
+
+
+def test_what_looks_misspelt_earns_a_warning(tmp_path):
+    tables = {
+        "observables": FIRST["observables"].replace("Transformation", "Transformaton"),
+        "parameters": FIRST["parameters"].replace("\nk ", "\nkk "),
+    }
+    with pytest.warns(UserWarning, match="Transformaton is not used|parameter kk") as caught:
+        sensemble.load_petab(written(tmp_path, FIRST | tables), priors=True)
+    assert sum(each.category is UserWarning for each in caught) == 2
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import sensemble
 from sensemble_solvers.formats.job_file import read_job_file
 from tests.jobs import ROOT, TIGHT, one_state
 from tests.public_data import DATA, needs
+from tests.solvers.formats.sbml_models import sbml
 
 EXAMPLE = ROOT / "examples" / "records.yaml"
 MODEL = one_state("-k*y", 0, k=0.3)
@@ -44,8 +45,9 @@ def test_theophylline(way):
         np.testing.assert_allclose(result["gradient"][at], wanted, 1e-6)
 
 
+@pytest.mark.parametrize("start", [0, -1000])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_row_order_breaks_ties(dtype):
+def test_row_order_breaks_ties(dtype, start):
     records = rows("""
         ID TIME AMT II ADDL
         a 0 . . .
@@ -60,7 +62,12 @@ def test_row_order_breaks_ties(dtype):
         a 722 . . .
     """)
     result = sensemble.run(
-        {"model": one_state(0, 0), "records": records, "solver": {"dtype": dtype}}
+        {
+            "model": one_state(0, 0),
+            "records": records,
+            "time": {"start": start},
+            "solver": {"dtype": dtype},
+        }
     )
     assert result["y"].ravel().tolist() == [0, 1, 1, 3, 7, 7, 9]
     assert result["t"].tolist() == [[0, 0, 720, 720, 720, 721, 722]]
@@ -105,7 +112,34 @@ def test_covariates_hold_their_previous_value_and_missing_data_add_no_loss(serve
     assert (result.labels.member, result.labels.wrt) == ([7, 3], ["k"])
     np.testing.assert_allclose(result["y"][..., 0], [[3, 7, 11], [9, 18, np.nan]])
     np.testing.assert_allclose([result["loss"], result["gradient"][:, 0]], [[12, 8], [10, 4]])
-    assert result.warnings == ["records: the column 'SEXX' is not used."]
+    assert result.warnings[0] == "records: the column 'SEXX' is not used."
+    assert "ID 7 are not together" in result.warnings[1]
+
+
+def test_comments_and_other_columns_of_data():
+    records = rows("""
+        C TIME AMT LNDV MDV
+        . 0 8 . 1
+        C 0 99 . 1
+        . 1 . 2 0
+        # 1 . 7 0
+        . 2 . . 0
+        . 3 . 5 1
+        . 4 . 1 0
+    """)
+    analysis = {"kind": "gradient", "loss": {"sum": "y*LNDV"}}
+    result = sensemble.run(
+        {"model": one_state(0, 0, k=1), "records": records, "analysis": analysis}
+    )
+    assert (result["loss"].item(), result.warnings) == (8 * 3, [])
+
+
+@pytest.mark.parametrize("growth", [{}, {"cell'": "1"}])
+def test_an_sbml_model_gets_amounts_and_changing_covariates(growth):
+    text = sbml({"S": 0}, {"k": 9}, {"R": ("S", None, "cell*k*S", {})}, growth)
+    records = rows("TIME AMT k\n0 100 0.5\n1 . 0.25\n2 . .")
+    job = {"model": {"sbml_text": text}, "records": records, "outputs": ["amount(S)"]}
+    np.testing.assert_allclose(sensemble.run(job)["y"].ravel(), 100 * np.exp([-0.5, -0.75]), 1e-6)
 
 
 def test_the_example_as_a_jax_function():
@@ -124,6 +158,7 @@ def test_the_example_as_a_jax_function():
         ("RATE", -2, "negative RATE"),
         ("ADDL", 2, "ADDL needs II"),
         ("CMT", 2, "its place from 1 to 1"),
+        ("CMT", -1, "negative CMT"),
         ("TIME", 5, "row 2: TIME goes back from 5 to 1"),
         ("TIME", "08:30", "'08:30', which is no number"),
         ("DATE", "1/2/24", "dates are not supported"),

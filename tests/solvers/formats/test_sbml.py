@@ -73,6 +73,15 @@ def test_simultaneous_events_read_the_values_at_their_trigger(way):
     np.testing.assert_allclose(result["gradient"][0], [0.6 + 4, 1, -2 + 20], 1e-7)
 
 
+def test_exact_logarithms_odd_roots_an_instant_and_a_jobs_own_event():
+    rules = {"a": "floor(log10(1000)) + root(3, -8)"}
+    text = sbml(
+        parameters={"a": 0, "b": 0, "c": 0}, rules=rules, events=[("time == 0.5", {"b": "7"})]
+    )
+    result = run(text, outputs=["a", "b", "c"], model={"events": [{"at": 0.7, "set": {"c": "b"}}]})
+    np.testing.assert_allclose(result["y"].ravel(), [1, 7, 7])
+
+
 def test_doses_beside_the_model_from_a_file_and_on_a_server(server, tmp_path):
     (tmp_path / "decay.xml").write_text(sbml(**DECAY, parameters={"t": 2}), encoding="utf-16")
     (tmp_path / "job.yaml").write_text(

@@ -38,6 +38,9 @@ class Experiment(NamedTuple):
     before: dict[str, Any] | None
     """If given, the model first comes to rest under these."""
     changes: dict[str, Any]
+    start: float = 0.0
+    later: tuple[tuple[float, dict[str, Any]], ...] = ()
+    """Further changes and their times. Their formulas read the running model."""
 
 
 class Description(NamedTuple):
@@ -47,7 +50,8 @@ class Description(NamedTuple):
     experiments: dict[Any, Experiment]
     measurements: list[Measurement]
     has_lasting_changes: bool = False
-    """What is set before the rest still holds after it, unless it is set again."""
+    """What is set before the rest holds until a later change sets it again."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def estimated(self) -> dict[str, Parameter]:

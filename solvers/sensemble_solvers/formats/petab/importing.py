@@ -12,12 +12,13 @@ from ...spec import Model
 from ...spec.base import name_of
 from ...spec.sources import PetabFiles
 from ...tracing.terms import Term, called
-from ..draft import Draft
+from ..draft import Draft, DraftEvent
 from ..extras import require
 from .description import Description, Measurement
 from .files import FIELD
 
-_where, _log = called("where"), called("log")
+_NEVER = 1e30
+_where = called("where")
 FROM_SCALE: dict[str, Callable[[Any], Any]] = {
     "lin": lambda x: x,
     "log": np.exp,
@@ -79,18 +80,29 @@ class _Builder:
 
         self._problem, self._draft = problem, Draft()
         self._document = read_document(problem.sbml, FIELD)
-        self._symbols = Symbols(self._document.getModel(), FIELD)
         self._experiments = list(problem.experiments.values())
-        times = [each.time for each in problem.measurements]
+        changed = {target for e in self._experiments for _, own in e.later for target in own}
+        self._symbols = Symbols(self._document.getModel(), FIELD).changed(changed)
+        times = [self._elapsed(each) for each in problem.measurements]
         if not times or not all(time >= 0 for time in times):
-            raise JobError(FIELD, "it needs measurements, all at times from 0. Correct the table.")
-        span = max([time for time in times if time < math.inf], default=0) or 1.0
+            reason = "it needs measurements, and none before its experiment starts."
+            raise JobError(FIELD, f"{reason} Correct the table.")
+        changes = [at - e.start for e in self._experiments for at, _ in e.later]
+        span = max([time for time in times + changes if time < math.inf], default=0) or 1.0
         rests = [each.before is not None for each in self._experiments]
         self._phases = Phases(self._draft, span, any(rests), math.inf in times)
         self._columns: dict[str, Any] = {
             name: np.array(rests, float) for name in self._phases.columns
         }
         self._values = {name: self._parameter(name) for name in problem.parameters}
+        starts = [each.start for each in self._experiments]
+        self._start = self._column("petab.start", starts) if any(starts) else 0
+        self._time = self._phases.time
+        if any(starts):
+            self._time = self._draft.define("petab.model_time", self._time + self._start)
+
+    def _elapsed(self, measurement: Measurement) -> float:
+        return measurement.time - self._problem.experiments[measurement.experiment].start
 
     def build(self) -> Experiments:
         from ..sbml.system import Changes, System
@@ -109,7 +121,7 @@ class _Builder:
             first = [e.changes if e.before is None else e.before for e in self._experiments]
             choose = self._choice(target, "first", first)
             at_start[target] = functools.partial(lambda f, g, own: f(g(own)), choose, base)
-            if self._phases.start:
+            if self._phases.start and not self._problem.has_lasting_changes:
                 then = self._choice(
                     target, "then", [self._changes_at_0(e, target) for e in self._experiments]
                 )
@@ -118,20 +130,35 @@ class _Builder:
                 else:
                     at_time_0[target] = then
         system = System(
-            symbols, Changes(0, self._phases.time, at_start=at_start, later=later), self._draft
+            symbols, Changes(self._start, self._time, at_start=at_start, later=later), self._draft
         )
         self._phases.finish(
             dict(
                 system.state_and_value(t, then(self._value_of(t))) for t, then in at_time_0.items()
             )
         )
-        return self._with_measurements(system.warnings)
+        for period in range(max(len(each.later) for each in self._experiments)):
+            self._add_period(period, system)
+        return self._with_measurements([*system.warnings, *self._problem.warnings])
+
+    def _add_period(self, period: int, system: Any) -> None:
+        """The changes of each experiment that has so many periods."""
+        own = [
+            e.later[period] if period < len(e.later) else (_NEVER, {}) for e in self._experiments
+        ]
+        times = [at - e.start for (at, _), e in zip(own, self._experiments, strict=True)]
+        values = {}
+        for target in {target: None for _, changes in own for target in changes}:
+            self._require_settable(target)
+            choose = self._choice(target, f"period{period}", [c for _, c in own], self._value_of)
+            values[target] = choose(self._value_of(target))
+        at = self._column(f"petab.period{period}", times)
+        self._draft.events.append(DraftEvent(system.effect(values), at=at))
 
     def _changes_at_0(self, experiment: Any, target: str) -> dict[str, Any]:
         if target not in self._symbols.static:
             return {} if experiment.before is None else dict(experiment.changes)
-        lasting = (experiment.before or {}) if self._problem.has_lasting_changes else {}
-        return dict(lasting | experiment.changes)
+        return dict(experiment.changes)
 
     def _switched(self, first: Any, then: Any, base: Any, own: Any) -> Any:
         return _where(self._phases.has_begun, then(base(own)), first(base(own)))
@@ -163,13 +190,15 @@ class _Builder:
         )
         return self._draft.define(f"linear({name})", value)
 
-    def _choice(self, target: str, when: str, changes: list[dict[str, Any]]) -> Any:
+    def _choice(
+        self, target: str, when: str, changes: list[dict[str, Any]], value_of: Any = None
+    ) -> Any:
         """From the target's own value, the one that each experiment gives it."""
         from .formulas import term_of
 
         values = [each.get(target) for each in changes]
         formulas = list(dict.fromkeys(v for v in values if not isinstance(v, float | None)))
-        options: list[Any] = [term_of(each, self._constant) for each in formulas]
+        options: list[Any] = [term_of(each, value_of or self._constant) for each in formulas]
         if any(isinstance(value, float) for value in values):
             numbers = [value if isinstance(value, float) else 0 for value in values]
             options.append(self._column(f"{when}_number({target})", numbers))
@@ -208,7 +237,7 @@ class _Builder:
         """A name in an observable or its noise."""
         if name in self._symbols.declared or name in self._symbols.reactions:
             return Term(name_of(name))
-        known = {"time": self._phases.time} | self._values
+        known = {"time": self._time} | self._values
         if name not in known:
             reason = f"a formula uses {quote(name)}, which is not defined."
             raise JobError(FIELD, f"{reason} Add it to the parameter table.")
@@ -232,10 +261,18 @@ class _Builder:
                 [[*map(value_of, own), *[np.nan] * (width - len(own))] for own in rows.values()]
             )
 
-        saves = padded(lambda m: self._phases.time_at_rest if m.time == math.inf else m.time)
+        saves = padded(
+            lambda m: self._phases.time_at_rest if m.time == math.inf else self._elapsed(m)
+        )
         loss, columns = likelihood.term()
         data = {name: padded(value_of) for name, value_of in columns.items()}
         model, start, outputs = self._draft.model(), self._phases.start, likelihood.outputs
+        text = "".join([loss, *map(str, model.definitions.values())]) + repr(model.events)
+        warnings += [
+            f"Nothing uses the estimated parameter {name}."
+            for name in self._problem.estimated
+            if f"linear({name})" not in text
+        ]
         return Experiments(
             model, start, self._columns, saves, data, loss, outputs, np.array(places).T, warnings
         )

@@ -1,8 +1,9 @@
 """Reading the tables of each version with the petab library."""
 
+import difflib
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -10,9 +11,13 @@ import petab.v1 as v1
 import sympy
 from petab.v1.math import sympify_petab
 
-from ...errors import JobError, quote
+from ...errors import JobError
 from .description import Description, Experiment, Measurement, Observable, Parameter
 from .files import FIELD, Index, find_index
+
+_OPTIONAL_COLUMNS = """preequilibrationConditionId observableParameters noiseParameters
+observableTransformation noiseDistribution objectivePriorType objectivePriorParameters nominalValue
+experimentId observablePlaceholders noisePlaceholders priorDistribution priorParameters"""
 
 
 def describe(files: Mapping[str, str]) -> Description:
@@ -25,7 +30,8 @@ def describe(files: Mapping[str, str]) -> Description:
             k for k in ("parameter", "observable", "measurement") if not len(tables[k].columns)
         ]:
             raise JobError(FIELD, f"it has no {lacking[0]} table. Add one.")
-        return (_first if index.version == 1 else _second)(files[index.model], tables, index)
+        found = (_first if index.version == 1 else _second)(files[index.model], tables, index)
+        return found._replace(warnings=tuple(_misspelt_columns(tables)))
     except (
         AssertionError,
         ArithmeticError,
@@ -47,6 +53,15 @@ def _table(files: Mapping[str, str], names: list[str]) -> Any:
         return frame.rename(columns=str.strip).dropna(how="all")
 
     return pd.concat(map(read, names), ignore_index=True) if names else pd.DataFrame()
+
+
+def _misspelt_columns(tables: dict[str, Any]) -> Iterator[str]:
+    """A table may have columns of its own, so only one that is nearly a known one is suspect."""
+    known = {name.lower(): name for name in _OPTIONAL_COLUMNS.split()}
+    for kind in ("measurement", "observable", "parameter"):
+        for header in set(tables[kind].columns) - set(known.values()):
+            if near := difflib.get_close_matches(header.lower(), known, 1, cutoff=0.92):
+                yield f"The column {header} is not used. Did you mean {known[near[0]]}?"
 
 
 def _require_plain_mapping(mapping: Any) -> None:
@@ -169,14 +184,12 @@ def _second(sbml: str, tables: dict[str, Any], _: Index) -> Description:
         for period in experiment.periods:
             own = periods.setdefault(period.time, {})
             own |= {k: v for name in period.condition_ids for k, v in changes[name].items()}
-        if not periods.keys() <= {-math.inf, 0} or not periods:
-            raise JobError(
-                FIELD,
-                f"the experiment {quote(experiment.id)} has a period that starts neither at 0 nor"
-                " at -inf, which is not supported. Write that change as an event of the model.",
-            )
-        before = periods.get(-math.inf)
-        experiments[experiment.id] = Experiment(before, periods.get(0, {}))
+        before, timed = periods.pop(-math.inf, None), sorted(periods.items()) or [(0.0, {})]
+        start, first = timed[0]
+        if before is None:
+            experiments[experiment.id] = Experiment(None, first, start, tuple(timed[1:]))
+        else:
+            experiments[experiment.id] = Experiment(before, {}, start, tuple(timed))
     measurements = [
         Measurement(
             m.observable_id,

@@ -24,6 +24,8 @@ class Names(NamedTuple):
     """The constants that have a number of their own."""
     states: list[str]
     outputs: list[str]
+    amounts: dict[str, str]
+    """For each concentration that no rule governs, the name of its amount."""
 
 
 class Imported(NamedTuple):
@@ -48,10 +50,14 @@ def names_of(text: str) -> Names:
         free = [symbol for symbol in symbols.declared if symbol not in symbols.assigned]
         constant = symbols.static - symbols.assigned.keys() - symbols.initial.keys()
         parameters = [s for s in symbols.parameters if s in constant]
-        states = [s for s in free if s in symbols.species or s not in symbols.static]
+        states = [s for s in free if s in symbols.species]
+        states += [s for s in free if s not in symbols.species and s not in symbols.static]
+        free_species = (s for s in free if symbols.is_concentration(s) and s not in symbols.rated)
+        amounts = {name_of(s): f"amount({name_of(s)})" for s in free_species}
         outputs = [*symbols.species, *(s for s in states if s not in symbols.species)]
         lists = parameters, states, outputs or symbols.declared
-        return Names({name_of(s): s for s in free}, *([*map(name_of, each)] for each in lists))
+        named = [[*map(name_of, each)] for each in lists]
+        return Names._make([{name_of(s): s for s in free}, *named, amounts])
 
 
 def require_settable(text: str, names: list[str], field: str) -> list[str]:
@@ -68,17 +74,29 @@ def require_settable(text: str, names: list[str], field: str) -> list[str]:
     return [settable[name] for name in names]
 
 
+class Uses(NamedTuple):
+    """What a job does with the model, by SBML id."""
+
+    start: float
+    replaced: tuple[tuple[str, float | None], ...]
+    differentiated: tuple[str, ...]
+    driven: tuple[str, ...]
+    jumping: tuple[str, ...]
+    as_amounts: tuple[str, ...]
+
+
 @functools.lru_cache(maxsize=16)
-def import_model(
-    text: str,
-    start: float,
-    replaced: tuple[tuple[str, float | None], ...],
-    differentiated: tuple[str, ...],
-) -> Imported:
+def import_model(text: str, uses: Uses) -> Imported:
     with LOCK:
         symbols, _document = _symbols(text)
         from .system import Changes, System
 
-        changes = Changes(start, replaced=dict(replaced), differentiated=set(differentiated))
+        changes = Changes(
+            uses.start,
+            replaced=dict(uses.replaced),
+            differentiated=set(uses.differentiated),
+            driven=uses.driven,
+        )
+        symbols = symbols.changed((*uses.driven, *uses.jumping), uses.as_amounts)
         system = System(symbols, changes, Draft())
         return Imported(system.draft.model(), system.inputs, system.warnings)

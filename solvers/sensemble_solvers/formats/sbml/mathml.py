@@ -61,15 +61,18 @@ def _factorial(x: Any) -> Any:
 
 
 def _root(*args: Any) -> Any:
-    return called("sqrt")(args[0]) if len(args) == 1 else args[1] ** (1 / args[0])
+    degree, x = args if len(args) > 1 else (as_term(2), args[0])
+    is_odd = degree.form.isdecimal() and int(degree.form) % 2
+    return (
+        _where(x < 0, -((-x) ** (1 / degree)), x ** (1 / degree)) if is_odd else x ** (1 / degree)
+    )
 
 
 def _logarithm(*args: Any) -> Any:
-    return (
-        called("log10")(args[0])
-        if len(args) == 1
-        else called("ln")(args[1]) / called("ln")(args[0])
-    )
+    base, x = args if len(args) > 1 else (as_term(10), args[0])
+    if base.form in ("10", "2"):  # A quotient of logarithms would miss the whole numbers.
+        return called(f"log{base.form}")(x)
+    return called("ln")(x) / called("ln")(base)
 
 
 _COMPARISONS = {"EQ": "equal", "NEQ": "not_equal", "LT": "less", "LEQ": "less_equal"}
@@ -147,10 +150,13 @@ class Translator:
         if kind not in _OPERATORS:
             what = "delay" if kind == libsbml.AST_FUNCTION_DELAY else node.getName()
             raise JobError(self._field, f"the function {what} is not supported. Remove it.")
+        is_instant = kind == libsbml.AST_RELATIONAL_EQ and len(args) == 2
+        if self._is_trigger and is_instant and any(arg is meaning.time for arg in args):
+            at = args[args[0] is meaning.time]
+            return as_term((meaning.time >= at) & (meaning.time < _just_after(at)))
         side = _EXCLUDES_ITS_TIME.get(kind)
         if self._is_trigger and len(args) == 2 and side is not None and args[side] is meaning.time:
-            moment: Any = args[1 - side]
-            args[1 - side] = moment + _JUST_AFTER * called("max")(abs(moment), 1)
+            args[1 - side] = _just_after(args[1 - side])
         try:
             return as_term(_OPERATORS[kind](*args))
         except (TypeError, IndexError):
@@ -182,6 +188,10 @@ class Translator:
             return self.term(function.getBody(), meaning, dict(zip(names, args, strict=True)))
         finally:
             self._calls -= 1
+
+
+def _just_after(moment: Any) -> Any:
+    return moment + _JUST_AFTER * called("max")(abs(moment), 1)
 
 
 def _operands(node: Any) -> list[Any]:

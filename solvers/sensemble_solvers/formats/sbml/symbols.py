@@ -1,7 +1,8 @@
 """What a model says of each of its symbols: its value, and what changes it."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from ...errors import JobError, quote
@@ -34,8 +35,16 @@ class Symbols:
         targets = {*self.assigned, *self.rated, *self.initial, *self.jumping}
         if unknown := sorted(targets - self.declared.keys()):
             raise self.unknown(unknown[0])
+        self._as_amounts: Collection[str] = ()
         self.static = self._static()
         """The symbols that never change."""
+
+    def changed(self, moving: Collection[str], as_amounts: Collection[str] = ()) -> "Symbols":
+        """For a job that also changes those symbols, and doses those species by amount."""
+        other = copy.copy(self)
+        other.jumping, other._as_amounts = {*self.jumping, *moving, *as_amounts}, as_amounts
+        other.static = other._static()
+        return other
 
     def unknown(self, symbol: str) -> JobError:
         return JobError(self.field, f"it uses the id {quote(symbol)}, which it lacks. Declare it.")
@@ -56,7 +65,9 @@ class Symbols:
         has_rule = symbol in self.assigned or symbol in self.rated
         if has_rule or not self.is_concentration(symbol):
             return False
-        return self.species[symbol].getCompartment() not in self.static
+        return (
+            symbol in self._as_amounts or self.species[symbol].getCompartment() not in self.static
+        )
 
     def locals_of(self, reaction: Any) -> dict[str, Any]:
         if (law := reaction.getKineticLaw()) is None:
@@ -116,7 +127,7 @@ class Symbols:
             if any(_with_math([event.getDelay()])):
                 raise JobError(
                     self.field,
-                    f"events with a delay are not supported, and {quote(event.getId())} has one."
+                    f"events with a delay are not supported, and line {event.getLine()} has one."
                     " Trigger it at the later time.",
                 )
 

@@ -25,11 +25,13 @@ Override = Callable[[Any], Any]
 class Changes:
     """What a job or a PEtab problem makes of the model. The keys are SBML ids."""
 
-    start: float = 0.0
+    start: Any = 0.0
     time: Term = field(default_factory=lambda: Term("t"))
     replaced: Mapping[str, float | None] = field(default_factory=dict)
     """Their first values become parameters, with this default or else their own."""
     differentiated: Collection[str] = ()
+    driven: Collection[str] = ()
+    """An input of the job takes their place."""
     at_start: Mapping[str, Override] = field(default_factory=dict)
     later: Mapping[str, Override] = field(default_factory=dict)
     """For constants, which may then differ from their first values."""
@@ -97,6 +99,8 @@ class System:
         if symbol not in symbols.species:
             return 0
         flow = self._flow(symbol, meaning)
+        if flow.form == "0" and not symbols.is_kept_as_amount(symbol):
+            return 0
         if symbols.is_kept_as_amount(symbol):
             growth: Any = meaning.rate(symbols.species[symbol].getCompartment())
             flow = flow - growth * meaning.value(symbol)
@@ -196,7 +200,9 @@ class System:
     def _add_symbol(self, symbol: str) -> None:
         symbols, draft, name = self.symbols, self.draft, name_of(symbol)
         first: Any = Term(f"initial({name})")
-        if symbol in symbols.assigned:
+        if symbol in self._changes.driven:
+            pass
+        elif symbol in symbols.assigned:
             draft.define(name, self._math.term(symbols.assigned[symbol], self._now))
         elif symbols.is_kept_as_amount(symbol):
             first = first * self._size(symbol, self._first)
@@ -243,9 +249,9 @@ class System:
             )
             values = {target: self._math.term(f, self._now) for target, f in formulas.items()}
             when = self._math.trigger(trigger.getMath(), self._now)
-            self.draft.events.append(DraftEvent(self._effect(values), when=when, rules=rules))
+            self.draft.events.append(DraftEvent(self.effect(values), when=when, rules=rules))
 
-    def _effect(self, values: dict[str, Any]) -> dict[str, Any]:
+    def effect(self, values: dict[str, Any]) -> dict[str, Any]:
         """A new size leaves amounts alone, so it rescales the states that are concentrations."""
         changes = dict(self.state_and_value(*change) for change in values.items())
         for symbol, species in self.symbols.species.items():

@@ -185,7 +185,9 @@ def _of_rows(field: str, rows: _Rows, words: set[str]) -> Table:
 
 
 def _is_remark(cells: list[Any]) -> bool:
-    return isinstance(cells[0], str) and (cells[0].startswith("# ") or cells[0] == "#")
+    """A row of numbers whose id starts with # is not one."""
+    has_numbers = any(not isinstance(cell, str) or marks_for(cell) for cell in cells[1:])
+    return str(cells[0]).startswith("#") and (cells[0] == "#" or not has_numbers)
 
 
 def _named(field: str, headers: Sequence[str], columns: Sequence[Any]) -> dict[str, Any]:

@@ -87,9 +87,12 @@ class Table:
             for cell, value in zip(self.columns[header], found, strict=True)
         ]
 
+    def texts(self, header: str) -> list[str]:
+        return [_label(cell) for cell in self.columns[header]]
+
     def labels(self, header: str) -> list[Any]:
         """Whole numbers if all are written as such, and else text."""
-        texts = [_label(cell) for cell in self.columns[header]]
+        texts = self.texts(header)
         if "" in texts:
             raise self.error(f"{quote(header or 'the id')} is empty. Fill it in.", texts.index(""))
         if len(texts) > 1 and texts[-1].casefold() in _SUMMARIES and texts[0] != texts[-1]:
