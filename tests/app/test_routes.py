@@ -114,7 +114,7 @@ def test_listing_is_paged_and_filtered(server):
     [
         (json.dumps(decay(outputs=["yy"])), "outputs", "Did you mean 'y'?"),
         (json.dumps(decay(keep=["gradient"])), "keep", "no array 'gradient'"),
-        (json.dumps(decay(ensemble={"file": "members.csv"})), "ensemble.file", "does not support"),
+        (json.dumps(decay(ensemble={"file": "members.csv"})), "ensemble.file", "reads no path"),
         (json.dumps(decay(solver={"\ud800": 1})), "solver['?']", "unknown field"),
         (json.dumps(str(LORENZ_FILE)), "job", "expected a mapping"),
         ('{"model": ', "job", "line 1, column 11"),

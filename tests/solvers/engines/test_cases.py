@@ -25,8 +25,11 @@ def is_jacobian(case):
         if param.values[1] == "forward" or case["job"]["analysis"]["kind"] != "solve"
     ],
 )
-def test_answer(name, engine, mode):
+def test_answer(name, engine, mode, request):
     case = ANSWERED[name]
+    is_spared = (engine, mode) == ("diffrax", "adjoint") and list(ANSWERED).index(name) % 2
+    if is_spared and not request.config.getoption("all_ways"):
+        pytest.skip("diffrax's adjoint is slow to compile: --all-ways runs it on every case")
     if mode == "adjoint" and is_jacobian(case):
         case = as_vjp(case)
     result = sensemble.run(with_settings(case["job"], {"engine": engine}, mode=mode))
