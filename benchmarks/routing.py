@@ -34,7 +34,7 @@ def seconds(job):
     began = time.perf_counter()
     result = sensemble.run(job)
     np.asarray(result["y"])  # Wherever it ran, the caller wants it on the host.
-    return time.perf_counter() - began, result
+    return time.perf_counter() - began, result.route
 
 
 def grid():
@@ -52,15 +52,11 @@ def grid():
             jobs = {
                 at: job | {"analysis": analysis, "solver": solver} for at, solver in left.items()
             }
-            if members <= 1000:
-                [seconds(each) for each in reversed(jobs.values())]
-            rounds = 15 if members <= 1000 else 2
-            runs = [{at: seconds(each) for at, each in jobs.items()} for _ in range(rounds)]
-            times = {at: min(run[at][0] for run in runs) for at in jobs}
-            best, route = (
-                min(t for at, t in times.items() if at != "auto"),
-                runs[-1]["auto"][1].route,
-            )
+            # A small job is repeated at once, or it would pay for the caches that another emptied.
+            rounds, repeats = (5, 4) if members <= 1000 else (2, 1)
+            runs = [(at, *seconds(jobs[at])) for at in [*jobs] * rounds for _ in range(repeats)]
+            times = {at: min(taken for own, taken, _ in runs if own == at) for at in jobs}
+            best, route = min(t for at, t in times.items() if at != "auto"), runs[0][2]
             cells = (f"{times[at] * 1e3:,.2f} ms" if at in times else "" for at in places)
             print(
                 f"| {name} | {members:,} | {' | '.join(cells)} | {route.engine} on {route.device}"

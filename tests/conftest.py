@@ -11,7 +11,9 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-ways", action="store_true", help="every engine for every case and jump test")
+    parser.addoption(
+        "--all-ways", action="store_true", help="every engine for every case and jump test"
+    )
 
 
 def pytest_generate_tests(metafunc):

@@ -4,6 +4,7 @@ They give [member, state] or [member, state, wrt], and take the absolute toleran
 the relative one.
 """
 
+import contextlib
 import itertools
 import shutil
 import tempfile
@@ -40,13 +41,19 @@ def cvodes(job, kind, shares=SHARES, linear_solvers=("qr", "csparse")):
     rates = casadi.vertcat(*rates_of(model)(casadi.vertsplit(y), casadi.vertsplit(p)))
     chosen = [names.index(name) for name in wrt_of(job)]
 
-    def prepare(share, linear_solver, tolerance):
+    def prepare(*settings):
+        # CasADi writes its C files to the working folder.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            return build(*settings)
+
+    def build(share, linear_solver, tolerance):
         options = {"reltol": tolerance, "abstol": share * tolerance, "max_num_steps": 50_000}
         options |= {"linear_solver": linear_solver, "disable_internal_warnings": True}
         options |= {"show_eval_warnings": False}
         if shutil.which("gcc"):
-            flags = {"flags": ["-O2"], "directory": tempfile.gettempdir() + "/"}
+            flags = {"flags": ["-O2"], "cleanup": False}
             options |= {"jit": True, "compiler": "shell", "jit_options": flags}
+            options |= {"jit_cleanup": False}
         dae = {"x": y, "p": p, "ode": rates}
         integrator = casadi.integrator("solve", "cvodes", dae, 0, job["time"]["end"], options)
         given = casadi.MX.sym("p", len(names))
