@@ -54,6 +54,14 @@ def cotangents(
 
     `tame` promises that the roots and the weights are finite, which spares most guards.
     """
+    pulled = pull_back(roots, weights, tame, lambda _: False)
+    return [pulled.get(node, ZERO) for node in by]
+
+
+def pull_back(
+    roots: Sequence[Expr], weights: Sequence[Expr], tame: bool, stops: Callable[[Expr], bool]
+) -> dict[Expr, Expr]:
+    """The cotangent of each node reached. Those at which it `stops` count as symbols."""
     pulled: dict[Expr, Expr] = {}
 
     def add(node: Expr, term: Expr) -> None:
@@ -64,7 +72,7 @@ def cotangents(
     for root, weight in zip(roots, weights, strict=True):
         add(root, weight)
     for node in reversed(nodes):
-        if (weight := pulled.get(node, ZERO)) is ZERO:
+        if (weight := pulled.get(node, ZERO)) is ZERO or stops(node):
             continue
         if choice := _selection(node):
             condition, a, b = choice
@@ -77,7 +85,7 @@ def cotangents(
                     has_zero = apply("logical_or", is_zero(partial), is_zero(weight))
                     term = apply("guarded", has_zero, term)
                 add(arg, term)
-    return [pulled.get(node, ZERO) for node in by]
+    return pulled
 
 
 def is_steep(nodes: Iterable[Expr]) -> bool:

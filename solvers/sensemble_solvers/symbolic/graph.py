@@ -43,6 +43,7 @@ Kind = Literal[
     "input_seed",
     "cotangent",
     "stored",
+    "stored_seed",
 ]
 Value = TypeVar("Value")
 
@@ -248,6 +249,11 @@ def evaluate(
     return [values[root] for root in roots]
 
 
+def rebuilt(node: Expr, args: Sequence[Expr]) -> Expr:
+    """The node's operation on these arguments."""
+    return node if tuple(args) == node.args else apply(node.op, *args)
+
+
 class Substitution:
     """Rewrites expressions, sharing the work between calls."""
 
@@ -255,9 +261,7 @@ class Substitution:
         self._known = dict(replacements)
 
     def __call__(self, roots: Sequence[Expr]) -> list[Expr]:
-        return evaluate(
-            roots, lambda node: node, lambda node, args: apply(node.op, *args), self._known
-        )
+        return evaluate(roots, lambda node: node, rebuilt, self._known)
 
     def replace(self, node: Expr, value: Expr) -> None:
         """Nothing that uses `node` may have been rewritten yet."""

@@ -16,9 +16,10 @@ from functools import cached_property
 from ....problem import Objective
 from ....status import Status
 from ....symbolic.graph import ZERO
+from ...control.stiffness import GAVE_UP
 from ..codegen.environment import Environment
-from ..codegen.pullback import Pullback
-from ..codegen.routines import Forward, Reverse, refresh
+from ..codegen.pullback import Pullback, Reverse
+from ..codegen.routines import Forward, refresh
 from ..integrate.integrator import Integrator, Taken
 from ..integrate.scheduling import scheduler_for
 from ..ir.code import Array
@@ -65,7 +66,8 @@ class Adjoint:
                 target.value.equals(UNKNOWN) & ~self._integrator.state.is_under_way.any()
             ):
                 self._turn_round(occupied)
-                target.value = segment.value
+                is_needed = (occupied & self._status.value.differs(GAVE_UP)).any()
+                target.value = code.where(is_needed, segment.value, -1)
             is_reversed = segment.value.equals(target.value)
             segment.value += 1
             with code.when(is_reversed):
@@ -73,7 +75,7 @@ class Adjoint:
                 target.value -= 1
                 with code.when(target.value >= 0):
                     segment.value = tape.return_to(target.value)
-                    refresh(self._env)
+                    refresh(self._env, after_jump=True)
 
     def _run_segment(self) -> None:
         code, env, state, states = (
@@ -125,19 +127,18 @@ class Adjoint:
         code, env, pullback = self._code, self._env, self._pullback
         start, count = env.arguments.setting("start"), len(env.problem.wrt)
         first = Forward(env, "plain_initial", env.problem.initial)(start, self._pulled)
+        self._saves_left.update(self._status.value.equals(GAVE_UP), 0)
         self._pull_saves(code.constant(code.whole, 0), lambda _: first, self._add_to_cotangent)
         pullback.routine("initial", env.problem.initial)(
             start, first, self._cotangent, self._pulled
         )
         pullback.commit(occupied)
-        loss = self._loss.value
+        loss, gradient = self._loss.value, pullback.gradient()
         for at in code.count(0, count):
-            pullback.gradient.update(at, loss.differs(loss), math.nan)
-        is_flawed = (self._status.value <= Status.STOPPED) & ~code.all_finite(
-            pullback.gradient, count
-        )
+            gradient.update(at, loss.differs(loss), math.nan)
+        is_flawed = (self._status.value <= Status.STOPPED) & ~code.all_finite(gradient, count)
         self._status.update(is_flawed, Status.NOT_FINITE.value)
-        env.arguments.write_rows("gradient", pullback.gradient, count, only=occupied)
+        env.arguments.write_rows("gradient", gradient, count, only=occupied)
         env.arguments.write("status", self._status.value.to("i8"), occupied)
 
     def _reverse_segment(self) -> None:

@@ -1,14 +1,11 @@
 """What expressions can read besides the time and the states."""
 
-from collections.abc import Sequence
-
 from ....problem import Problem
-from ....symbolic.graph import ZERO, Expr, substitute, symbol, walk
-from ..ir.code import Array, Cell, Code
+from ....symbolic.graph import ZERO
+from ..ir.code import Array, Code
 from ..ir.values import Lanes
 from .arguments import Arguments
-
-_STEADY = frozenset({"input", "discrete", "span"})
+from .steady import SteadyParts
 
 
 class Environment:
@@ -30,22 +27,7 @@ class Environment:
         for kind in ("state_before", "slope_before", "slope", "remainder", "error"):
             self.arrays[kind] = code.array(len(problem.rates) if looks_within else 0)
         self.inputs, self.discrete = self.arrays["input"], self.arrays["discrete"]
-        self.stored: dict[Expr, Expr] = {}
-        """Subexpressions that change only at a jump, or never, each with the symbol for it."""
-        self.cells: list[Cell] = []
+        self.steady = SteadyParts(code)
 
     def time(self, clock: Lanes) -> Lanes:
         return (clock + self.origin.value) * self.direction.value
-
-    def store_steady_parts(self, roots: Sequence[Expr]) -> list[Expr]:
-        """The roots, reading the largest such subexpressions from cells."""
-
-        def is_steady(node: Expr) -> bool:
-            return node.kinds <= _STEADY
-
-        used = [*roots, *(arg for node in walk(roots) if not is_steady(node) for arg in node.args)]
-        for node in used:
-            if node.args and is_steady(node) and node not in self.stored:
-                self.stored[node] = symbol("stored", len(self.cells))
-                self.cells.append(self.code.cell(self.code.real))
-        return substitute(roots, self.stored)

@@ -9,44 +9,29 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from ....symbolic.derivatives import cotangents, tangents
-from ....symbolic.graph import ONE, ZERO, Expr, symbol, symbols, walk
-from ..ir.code import Array, Cell
-from ..ir.values import Index, Lanes
+from ....symbolic.derivatives import tangents
+from ....symbolic.graph import ONE, Expr, symbol, symbols, walk
+from ..ir.code import Array
+from ..ir.values import Lanes
 from .environment import Environment
 from .expressions import Evaluator, cost
+from .steady import SEEDS, Directions
 
 _PIECE_COST = 700
 _MOST_UNROLLED_NODES = 600
-_SEEDS = frozenset({"state_seed", "input_seed"})
 
-Sink = Callable[[Array, Lanes], None]
-"""Takes the array that the call writes to, and a value."""
+Sink = Callable[["Call", Lanes], None]
 Write = tuple[Expr, Sink]
 
 
-@dataclass(frozen=True)
-class Directions:
-    """Those in which derivatives are taken. Direction n moves `wrt` by the seeds at n `stride`s."""
-
-    most: int
-    count: Callable[[], Index]
-    seeds: Array
-    stride: int
-
-    @property
-    def are_axes(self) -> bool:
-        """Direction n moves entry n of `wrt` alone: its seeds are a window on one 1 among zeros."""
-        return self.stride < 0
-
-
-class _Call(NamedTuple):
+class Call(NamedTuple):
     clock: Lanes
     state: Lanes
     weights: Lanes
     """The seeds of the states, or the cotangents of the roots."""
     seeds: Lanes
     into: Lanes
+    direction: Lanes
 
 
 @dataclass
@@ -66,7 +51,7 @@ class Program:
 
     def __init__(self, env: Environment, once: Sequence[Write], each: Sequence[Write] = ()) -> None:
         self._env, self._home = env, dict[Expr, _Piece]()
-        shared = [n for n in walk(root for root, _ in each) if n.args and not n.kinds & _SEEDS]
+        shared = [n for n in walk(root for root, _ in each) if n.args and not n.kinds & SEEDS]
         self.once = self._cut([*once, *((node, None) for node in shared)])
         self.each = self._cut(each)
         passed_on = {
@@ -97,7 +82,7 @@ class Program:
                 piece.writes.setdefault(len(piece.nodes), []).append((root, sink))
         return pieces
 
-    def run(self, name: str, pieces: Sequence[_Piece], call: _Call) -> None:
+    def run(self, name: str, pieces: Sequence[_Piece], call: Call) -> None:
         if len(pieces) == 1:
             return self._write(pieces[0], *call)
         for at, piece in enumerate(pieces):
@@ -105,17 +90,17 @@ class Program:
         return None
 
     def _write(self, piece: _Piece, *args: Lanes) -> None:
-        env, call = self._env, _Call(*args)
-        weights, into = env.code.view(call.weights), env.code.view(call.into)
+        env, call = self._env, Call(*args)
+        weights = env.code.view(call.weights)
         arrays = env.arrays | {"state_seed": weights, "cotangent": weights}
         arrays |= {"state": env.code.view(call.state), "input_seed": env.code.view(call.seeds)}
 
         def read(leaf: Expr) -> Lanes:
             if leaf.op == "time":
                 return env.time(call.clock)
-            return (
-                env.cells[leaf.index].value if leaf.op == "stored" else arrays[leaf.op][leaf.index]
-            )
+            if leaf.op in ("stored", "stored_seed"):
+                return env.steady.arrays[leaf.index][0 if leaf.op == "stored" else call.direction]
+            return arrays[leaf.op][leaf.index]
 
         compute = Evaluator(env.code, read, env.arguments.entry)
 
@@ -127,7 +112,7 @@ class Program:
         for done in range(len(piece.nodes) + 1):
             for root, sink in piece.writes.get(done, ()):
                 fetch([root])
-                sink(into, compute(root))
+                sink(call, compute(root))
             for node in piece.nodes[done : done + 1]:
                 fetch(node.args)
                 value = compute(node)
@@ -135,18 +120,18 @@ class Program:
                     self._memory[self._places[node]] = value
 
 
-def _store(at: int, into: Array, value: Lanes) -> None:
-    into[at] = value
+def _store(at: int, call: Call, value: Lanes) -> None:
+    value.code.view(call.into)[at] = value
 
 
-def _stores(roots: Sequence[Expr]) -> list[Write]:
+def stores(roots: Sequence[Expr]) -> list[Write]:
     return [(root, partial(_store, at)) for at, root in enumerate(roots)]
 
 
 class Forward:
     """The roots and then their derivatives, a direction at a time, from states laid out alike.
 
-    A `hot` routine reads what changes only at jumps from cells, which `refresh` fills.
+    A `hot` routine also reads what changes only at jumps from the steady parts.
     """
 
     def __init__(
@@ -165,14 +150,13 @@ class Forward:
                 symbol("input", i): symbol("input_seed", at) for at, i in enumerate(env.problem.wrt)
             }
             each = tangents(roots, self._state_seeds(0) | moves)
-            moving = sum(1 for node in walk(each) if node.kinds & _SEEDS) + len(each)
+            moving = sum(1 for node in walk(each) if node.kinds & SEEDS) + len(each)
             if directions.are_axes and moving * (directions.most - 1) <= _MOST_UNROLLED_NODES:
                 once, each = once + self._unrolled(roots), []
-        if hot:
-            rewritten = env.store_steady_parts(once + each)
-            once, each = rewritten[: len(once)], rewritten[len(once) :]
+        rewritten = env.steady.read(once + each, hot, directions)
+        once, each = rewritten[: len(once)], rewritten[len(once) :]
         self._is_looped = bool(each)
-        self._program = Program(env, _stores(once), _stores(each))
+        self._program = Program(env, stores(once), stores(each))
 
     def _state_seeds(self, column: int) -> dict[Expr, Expr]:
         return {
@@ -199,7 +183,7 @@ class Forward:
     def _body(self, clock: Lanes, y: Lanes, into: Lanes) -> None:
         code, program = self._env.code, self._program
         states, rows = code.view(y), code.view(into)
-        call = _Call(clock, y, states.address(self._states), y, into)
+        call = Call(clock, y, states.address(self._states), y, into, code.index(0))
         program.run(f"{self._name}.once", program.once, call)
         if self._is_looped and (directions := self._directions):
             for column in code.count(0, directions.count()):
@@ -207,53 +191,33 @@ class Forward:
                     weights=states.address((column + 1) * self._states),
                     seeds=directions.seeds.address(column * directions.stride),
                     into=rows.address((column + 1) * self._rows),
+                    direction=column,
                 )
                 program.run(f"{self._name}.each", program.each, call)
 
 
-class Reverse:
-    """From cotangents of the roots, those of the states. Those of `wrt` are added to `gradient`."""
-
-    def __init__(
-        self, env: Environment, name: str, roots: Sequence[Expr], gradient: Array, hot: bool = False
-    ) -> None:
-        self._env, self._name = env, env.code.unique(name)
-        states = symbols("state", len(env.problem.rates))
-        by = [*states, *(symbol("input", index) for index in env.problem.wrt)]
-        pulled = cotangents(roots, symbols("cotangent", len(roots)), by, tame=hot)
-        pulled = env.store_steady_parts(pulled) if hot else pulled
-
-        def add(at: int, _: Array, value: Lanes) -> None:
-            gradient[at] += value
-
-        by_wrt = enumerate(pulled[len(states) :])
-        additions: list[Write] = [
-            (root, partial(add, at)) for at, root in by_wrt if root is not ZERO
-        ]
-        self._program = Program(env, _stores(pulled[: len(states)]) + additions)
-
-    def __call__(self, clock: Lanes, y: Array, weights: Array, into: Array) -> None:
-        addresses = (array.address() for array in (y, weights, into))
-        self._env.code.subroutine(self._name, self._body, clock, *addresses)
-
-    def _body(self, clock: Lanes, y: Lanes, weights: Lanes, into: Lanes) -> None:
-        self._program.run(self._name, self._program.once, _Call(clock, y, weights, y, into))
-
-
-def refresh(env: Environment, after_jump: bool = False) -> None:
-    """Fill the cells of the hot routines: all, or those that a jump can change."""
+def refresh(env: Environment, after_jump: bool) -> None:
+    """Compute the steady parts: the constants, or else those that a jump can change."""
+    code, steady = env.code, env.steady
     name = "refresh_after_jump" if after_jump else "refresh"
 
-    def keep(cell: Cell, _: Array, value: Lanes) -> None:
-        cell.value = value
+    def keep(stored: Expr, call: Call, value: Lanes) -> None:
+        steady.arrays[stored.index][0 if stored.op == "stored" else call.direction] = value
 
     def body() -> None:
-        writes = [
-            (node, partial(keep, env.cells[stored.index]))
-            for node, stored in env.stored.items()
-            if "discrete" in node.kinds or not after_jump
-        ]
-        program, nowhere = Program(env, writes), env.code.workspace
-        program.run(name, program.once, _Call(env.code.number(0), *[nowhere] * 4))
+        parts = (steady.between_jumps if after_jump else steady.constants).items()
+        once, each = (
+            [(node, partial(keep, stored)) for node, stored in parts if stored.op == kind]
+            for kind in ("stored", "stored_seed")
+        )
+        program, nowhere = Program(env, once, each), [code.workspace] * 4
+        call = Call._make([code.number(0), *nowhere, code.index(0)])
+        program.run(f"{name}.once", program.once, call)
+        if each and (directions := steady.directions):
+            for column in code.count(0, directions.count()):
+                seeds = directions.seeds.address(column * directions.stride)
+                program.run(
+                    f"{name}.each", program.each, call._replace(seeds=seeds, direction=column)
+                )
 
-    env.code.subroutine(name, body, last=True)
+    code.subroutine(name, body, last=True)

@@ -7,7 +7,8 @@ from ....symbolic.graph import Expr
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
 from .environment import Environment
-from .routines import Directions, Forward
+from .routines import Forward
+from .steady import Directions
 
 _SHORT_LOOP = 4
 

@@ -105,6 +105,7 @@ class Integrator:
         env.arrays["span"][0] = state.end.value - arguments.setting("start")
         if self._tangents:
             self._tangents.start()
+        refresh(env, after_jump=False)
         first = system.routine("initial", problem.initial)(t, state.y)
         if self._tangents:
             self._tangents.offset(first)
@@ -113,7 +114,7 @@ class Integrator:
         valid &= code.all_finite(state.y, system.states)
         if self._events:
             valid &= self._events.start(lanes)
-        refresh(env)
+            refresh(env, after_jump=True)
         system.rates(t, state.y, state.slope)
         self._norm.start(self._tangents.share if self._tangents else None)
         self.save_at.start(lanes)

@@ -3,11 +3,12 @@
 ds/dt = (∂f/∂y) s + (∂f/∂p) v,    s(t0) = (∂y0/∂p) v.
 """
 
+from ....problem import Problem
 from ....symbolic.derivatives import is_steep
-from ....symbolic.graph import symbol, walk
+from ....symbolic.graph import Expr, symbol, walk
 from ...control.step_size import NEARLY_ZERO, StepControl
 from ..codegen.environment import Environment
-from ..codegen.routines import Directions
+from ..codegen.steady import Directions
 from ..ir.code import Array
 from ..ir.values import INDEX, Index, Lanes
 from ..steppers.norms import Norm
@@ -50,19 +51,23 @@ class ErrorControlTangents:
     differ, so that errors which cancel in one do not in the other. An input at 0 leaves no trace in
     the states, so where there is one, the last moves only such inputs. If `wrt` moves the initial
     values, a mixture between them follows equal changes of those.
+
+    The size of a logarithm is 1, whatever its value. If all are logarithms, one mixture is enough.
     """
 
     are_results = False
 
     def __init__(self, env: Environment) -> None:
         self._env, code, problem = env, env.code, env.problem
-        wrt = {symbol("input", index) for index in problem.wrt}
-        self._moves_start = not wrt.isdisjoint(walk(problem.initial))
-        most, self._count = 2 + self._moves_start, code.cell(INDEX)
+        wrt = [symbol("input", index) for index in problem.wrt]
+        linear = _linear_inputs(problem).intersection(wrt)
+        self._is_linear = code.constants([int(leaf in linear) for leaf in wrt])
+        self._moves_start = not linear.isdisjoint(walk(problem.initial))
+        most, self._count = 1 + bool(linear) + self._moves_start, code.cell(INDEX)
         seeds = code.array(most * len(wrt))
         # Registers cannot be indexed, so a thread always carries them all.
         self.directions = Directions(
-            most, lambda: self._count.value if code.is_vector else most, seeds, len(wrt)
+            most, lambda: self._count.value if code.is_vector and linear else most, seeds, len(wrt)
         )
         self._wrt = code.constants(problem.wrt)
 
@@ -75,6 +80,8 @@ class ErrorControlTangents:
         for at in code.count(0, directions.stride):
             size = self._size(at)
             directions.seeds[at] = self._weight(at) * code.where(size.equals(0), 1.0, size)
+            if directions.most == 1:
+                continue
             directions.seeds[at + directions.stride] = code.number(0)
             last = at + (directions.most - 1) * directions.stride
             # Zeros leave a member's steps as they are, whatever its neighbours in the lanes carry.
@@ -100,9 +107,27 @@ class ErrorControlTangents:
         return self._env.code.number(1)
 
     def _size(self, at: Lanes) -> Lanes:
-        return abs(self._env.inputs[self._wrt[at]])
+        size = abs(self._env.inputs[self._wrt[at]])
+        return self._env.code.where(self._is_linear[at].differs(0), size, 1)
 
     def _weight(self, at: Lanes, ratio: float = _GOLDEN_RATIO) -> Lanes:
         """No simple ratio relates these, so the derivatives do not cancel in a mixture."""
         turns = at.to(self._env.code.real.element) * ratio
         return (turns - turns.intrinsic("floor") + 1).spread()
+
+
+def _linear_inputs(problem: Problem) -> set[Expr]:
+    """The nodes that move the states other than as x does in exp(x), 10^x or exp(x ln 10)."""
+    roots = [*problem.initial, *problem.rates, *(problem.jumps.states if problem.jumps else ())]
+    found = set(roots)
+    for node in reversed(walk(roots)):
+        if node.op == "exp" or (node.op == "pow" and 2 <= (node.args[0].number or 0) <= 10):
+            if (exponent := node.args[-1]).op == "multiply":
+                factor, exponent = sorted(exponent.args, key=lambda arg: arg.number is None)
+                if 0.5 <= abs(factor.number or 0) <= 2.5 and exponent.op == "input":
+                    continue
+            elif exponent.op == "input":
+                continue
+        if node in found:
+            found.update(node.args)
+    return found
