@@ -63,7 +63,11 @@ class PetabProblem:
                 value, slope = negative_log_prior(parameter, table[:, at])
                 loss, gradient[:, at] = loss + value, gradient[:, at] + slope
         failed = (result["status"] >= FIRST_FAILURE) | ~np.isfinite(loss)
-        loss, gradient = np.where(failed, math.inf, loss), np.where(failed[:, None], 0, gradient)
+        if failed.any():
+            loss, gradient = (
+                np.where(failed, math.inf, loss),
+                np.where(failed[:, None], 0, gradient),
+            )
         return (float(loss[0]), gradient[0]) if is_one else (loss, gradient)
 
     def simulate(self, x: Any) -> NDArray[Any]:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from sensemble_solvers import execution
+from sensemble_solvers import execution, reruns
 from sensemble_solvers.result import Result
 
 from ._isolated import run_isolated
-from ._jobs import JobLike, as_job
+from ._jobs import JobLike, as_job, read_job
 from ._progress import Listener, listening
 
 
@@ -22,9 +22,12 @@ def run(job: JobLike, *, progress: bool | Listener = False) -> Result:
         JobError: The job is refused. Members that fail do not raise: read `result["status"]`.
         JobFailedError: The job ran past `solver.timeout`, or its engine failed.
     """
-    checked = as_job(job)
+    request = reruns.take_apart(job)
     with listening(progress) as listener:
-        return execution.execute(checked, listener, run_isolated)
+        if request and (result := execution.execute_again(request, listener)) is not None:
+            return result
+        checked, names_files = read_job(job)
+        return execution.execute(checked, listener, run_isolated, None if names_files else request)
 
 
 def plan(job: JobLike) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import devices
+from . import devices, reruns
 from .analyses import analysis_of, conclude, lower, run_span
 from .analyses.tally import Tally
 from .engines import ENGINES
@@ -21,6 +21,7 @@ from .routing import Experience, Inventory, Plan, make_plan, named_route, observ
 from .spec import Job
 
 Solver = Callable[[Task, Route, Monitor], tuple[Result, Tally]]
+Listener = Callable[[Progress], object]
 _ALWAYS_FITS = 32_000_000
 """Below this, asking the system for its free memory would cost more than the job."""
 EXPERIENCE, _INVENTORY = Experience(), Inventory()
@@ -32,17 +33,44 @@ def plan(job: Job) -> dict[str, Any]:
 
 
 def execute(
-    job: Job, listener: Callable[[Progress], object] | None = None, isolate: Solver | None = None
+    job: Job,
+    listener: Listener | None = None,
+    isolate: Solver | None = None,
+    request: reruns.Request | None = None,
 ) -> Result:
-    """`isolate` solves the task if its engine needs a process of its own."""
+    """`isolate` solves the task if its engine needs a process of its own.
+
+    With the `request` that the job came from, `execute_again` may serve its later runs.
+    """
     began = time.perf_counter()
     task = lower(job)
     if analysis_of(task).result_bytes > _ALWAYS_FITS and not task.operands.resident:
         require_room(task, available_memory(), "the free memory")
     monitor = Monitor(task.members.size, listener, job.solver.timeout)
-    result = _first_that_works(task, make_plan(task, _INVENTORY, EXPERIENCE), monitor, isolate)
+    plan = make_plan(task, _INVENTORY, EXPERIENCE)
+    result = _first_that_works(task, plan, monitor, isolate)
+    if request and (place := plan.options[0].place) == (result.route.engine, result.route.device):
+        reruns.remember(request, job, task, named_route(task, place, plan.reasons))
     result.transfers.device_to_host += task.operands.transfers.device_to_host
     result.arrays = {name: _beside_members(task, result, a) for name, a in result.items()}
+    result.timings.total = time.perf_counter() - began
+    return result
+
+
+def execute_again(request: reruns.Request, listener: Listener | None) -> Result | None:
+    """None if the job is not known, or its engine now fails. `execute` must then run it."""
+    began = time.perf_counter()
+    if not (known := reruns.recall(request)):
+        return None
+    task, route = known
+    monitor = Monitor(task.members.size, listener, task.job.solver.timeout)
+    try:
+        result, _ = solve_whole(task, route, monitor)
+    except EngineError as error:
+        if error is monitor.interruption:
+            raise
+        reruns.forget(request)
+        return None
     result.timings.total = time.perf_counter() - began
     return result
 

@@ -13,6 +13,9 @@ from . import devices
 from .memo import Memo
 from .problem import Rows
 
+_FEW = 32
+"""So few numbers are added up sooner in Python than by NumPy."""
+
 
 class HostSpace:
     """NumPy's arrays. Those of a device that only its engine can compute on are copied here."""
@@ -42,6 +45,9 @@ class HostSpace:
 
     def totals(self, status: Any, method: Any, steps: Any) -> list[int]:
         """The worst status, how many members had the second method, and the mean of the steps."""
+        if type(steps) is np.ndarray and len(steps) <= _FEW:
+            counts = steps.tolist()
+            return [max(status.tolist()), sum(method.tolist()), sum(counts) // len(counts)]
         return list(self.read(self.apply(_totals, status, method, steps)).tolist())
 
     def hand_over(self, array: Any, library: str | None) -> Any:

@@ -19,7 +19,9 @@ from .tally import Tally, tally
 def methods_of(task: Task, route: Route) -> list[str]:
     """Those that the job's members may get, the route's own first."""
     stiff = ENGINES[route.engine].stiff_method(task, route.device)
-    return [route.method, stiff] if stiff and task.job.solver.method == "auto" else [route.method]
+    if not stiff or stiff == route.method or task.job.solver.method != "auto":
+        return [route.method]
+    return [route.method, stiff]
 
 
 class Passes:
@@ -37,7 +39,7 @@ class Passes:
     def run(self) -> Tally:
         batch, may_repeat = self.batch, len(self.methods) > 1
         if may_repeat:
-            batch = replace(batch, patience=patience(self._task.problem, batch.max_steps))
+            batch = batch.but(patience=patience(self._task.problem, batch.max_steps))
         self._pass(0, batch)
         method = self.space.zeros_like(self.arrays["status"])
         found = tally(self.space, self.arrays, method)
@@ -74,7 +76,7 @@ class Passes:
 
     def _repeat(self, method: int, wanted: Any) -> bool:
         if (rows := self.space.rows(wanted)).size:
-            self._pass(method, replace(self.batch, rows=rows))
+            self._pass(method, self.batch.but(rows=rows))
         return rows.size > 0
 
     def _pass(self, method: int, batch: Batch) -> None:
@@ -91,7 +93,7 @@ class Passes:
             self._monitor.report("solving", first + self._done // each)
 
         waiting(False)
-        route = replace(self._route, method=self.methods[method])
+        route = replace(self._route, method=self.methods[method]) if method else self._route
         was_compiled = self._engine.is_compiled(self._task, route)
         kernel = self._engine.compile(self._task, route, waiting)
         if not was_compiled:

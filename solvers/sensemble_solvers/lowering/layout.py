@@ -14,12 +14,18 @@ class Layout:
     """If not, the times and the data belong to the rows, which are folded on the host."""
     count = 1
     """Of the rows of a member."""
+    has_rest = False
+    """Whether some row runs until it reaches a steady state."""
     times: Any = None
     """Those of the result, if they are not the save times."""
 
-    def spread(self, members: list[Block], span: slice) -> tuple[list[Block], Any]:
-        """The members' columns with a row for each solve, and where its times and data are."""
-        return members, span
+    def spread(self, members: list[Block]) -> list[Block]:
+        """The members' columns with a row for each solve."""
+        return members
+
+    def rows(self, span: slice) -> Any:
+        """Where the times and the data of each solve are."""
+        return span
 
     def outputs(self, inner: tuple[str, ...]) -> list[str]:
         return list(inner)

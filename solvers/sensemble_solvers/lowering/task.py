@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..memo import Memo
 from ..problem import Batch, Block, Problem
 from ..spec import Job
 from .arrays import Operands
@@ -16,12 +17,15 @@ from .importers.origin import Origin
 from .layout import Layout
 from .model.equations import Equations
 from .model.outline import Outline
+from .model.stiffness import lifetimes_in_span
 from .schedule import Schedule
 from .settings import Settings
 from .tolerances import tolerance_settings
 
 _FEWEST_FORCED_STEPS = 32
 """Steps grow tenfold while nothing happens, and would pass over a later pulse in the forcing."""
+_STIFF_LIFETIMES = 1000
+_verdicts: Memo[bool] = Memo(capacity=128)
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,37 @@ class Task:
         values = self.settings.values | tolerance_settings(self.rtol, self.atol)
         return self.defaults + [values[key] for key in self.equations.settings]
 
+    @cached_property
+    def is_stiff_at_defaults(self) -> bool:
+        """For a problem whose defaults are estimates. Its members and tolerances have no say."""
+        if self.layout.is_plain or self.layout.has_rest:
+            return self.layout.has_rest
+
+        def look() -> bool:
+            alone = replace(self, members=Members(1, [], "ensemble", list))
+            return lifetimes_in_span(self.problem, alone.batch(slice(0, 1))) > _STIFF_LIFETIMES
+
+        own = (np.asarray(a).tobytes() for a in (*self.own_inputs.values(), self.schedule.save))
+        key = (self.problem.fingerprint, np.array(self.defaults).tobytes(), self.dtype, *own)
+        return _verdicts.get(key, look)
+
+    def with_numbers(self, parts: list[Any], parameters: list[float] | None) -> "Task":
+        """With other values for as many members, and perhaps for the first of the defaults.
+
+        All else is shared with this task, down to the arrays of its batch. `job` is not updated.
+        """
+        _ = self._whole_batch, self.solved_shapes
+        twin = object.__new__(Task)
+        vars(twin).update(vars(self), members=self.members.with_parts(parts))
+        if parameters is not None:
+            for name in ("defaults", "_all_defaults"):
+                vars(twin)[name] = parameters + getattr(self, name)[len(parameters) :]
+        return twin
+
+    @cached_property
+    def _whole_batch(self) -> Batch:
+        return self.batch(slice(0, self.members.size))
+
     def with_solver(self, **fields: Any) -> "Task":
         """For fields that lowering does not read."""
         solver = self.job.solver.model_copy(update=fields)
@@ -105,11 +140,16 @@ class Task:
 
         `table` holds just those members, if they were generated on a device.
         """
+        if (whole := vars(self).get("_whole_batch")) and span == slice(0, self.members.size):
+            with np.errstate(over="ignore"):
+                members = self.layout.spread(self.member_blocks(span))
+                members += whole.members[len(members) :]
+                return whole.but(members=members, defaults=self._cast(self._all_defaults))
         fewest_steps = _FEWEST_FORCED_STEPS if self.problem.is_forced else 1
         varied = [*(self.equations.inputs[name] for name in self.members.names), *self.own_inputs]
         with np.errstate(over="ignore"):  # The member's status reports it.
             blocks = self.member_blocks(span) if table is None else [Block(table)]
-            members, rows = self.layout.spread(blocks, span)
+            members, rows = self.layout.spread(blocks), self.layout.rows(span)
             return Batch(
                 size=(span.stop - span.start) * self.layout.count,
                 defaults=self._cast(self._all_defaults),

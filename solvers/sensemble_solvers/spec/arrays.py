@@ -59,6 +59,8 @@ def _holder(array: Any) -> str:
 
 def checked_array(value: Any, field: str) -> NDArray[Any]:
     """Real numbers on the host, from any array outside a job."""
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value
     try:
         return devices.as_numpy(as_operand(value))
     except PydanticCustomError as error:

@@ -74,7 +74,7 @@ def pull_back(
     for node in reversed(nodes):
         if (weight := pulled.get(node, ZERO)) is ZERO or stops(node):
             continue
-        if choice := _selection(node):
+        if choice := selection(node):
             condition, a, b = choice
             add(a, where(condition, weight, 0))
             add(b, where(condition, 0, weight))
@@ -103,7 +103,7 @@ class _Chain:
 
     def push(self, node: Expr, moved: Sequence[Expr]) -> Expr:
         """The node's tangent, from those of its operands."""
-        if choice := _selection(node):
+        if choice := selection(node):
             return where(choice[0], moved[-2], moved[-1])
         if not (rule := rule_for(node)):
             return ZERO
@@ -154,12 +154,12 @@ def _may_hide_infinity(nodes: Sequence[Expr]) -> set[Expr]:
         node
         for node in nodes
         if not unbounded.isdisjoint(node.args)
-        and (_selection(node) or getattr(rule_for(node), "saturates", False))
+        and (selection(node) or getattr(rule_for(node), "saturates", False))
     ]
     return set(walk(hiding))
 
 
-def _selection(node: Expr) -> tuple[Expr, ...] | None:
+def selection(node: Expr) -> tuple[Expr, ...] | None:
     """For a node that picks one of two values: the condition and those values."""
     match node.op:
         case "where":

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from .targets.cpu.launcher import CpuKernel
 
 _MOST_FORWARD_DERIVATIVES = 5
-_NARROW_LANES = (4, 8)
 _VECTOR_BYTES, _ARRAYS_IN_A_STEP = 32, 40
 _MOST_COMPONENTS_ON_A_CARD = 256
 """Beyond this, the workspaces of too few threads would fit to keep a card busy."""
@@ -97,6 +96,9 @@ class FusedEngine(Engine):
 
     def route(self, task: Task, device: str) -> Route:
         method, reasons = explicit_method(task, "dop853")
+        if task.job.solver.method == "auto" and task.is_stiff_at_defaults:
+            method = self.stiff_method(task, device)
+            reasons = [f"{method}: the problem is stiff at its nominal parameters"]
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         return Route(self.name, method, mode, device, task.dtype, reasons + why)
 
@@ -118,7 +120,9 @@ class FusedEngine(Engine):
 
     def _compile_for_size(self, task: Task, route: Route) -> "CpuKernel":
         """For just this number of members: empty lanes cost time. The numbers are the same."""
-        lanes = next((count for count in _NARROW_LANES if count >= task.members.size), None)
+        from .targets.cpu.launcher import NARROW_LANES
+
+        lanes = next((count for count in NARROW_LANES if count >= task.members.size), None)
         key = (*self._key(task, route), *([lanes] if lanes else []))
         return cast("CpuKernel", self._kernels.get(key, lambda: self._make(task, route, lanes)))
 

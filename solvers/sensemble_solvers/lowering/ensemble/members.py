@@ -36,7 +36,10 @@ class Members:
         return self.recipe is not None
 
     def held_as(self, table: Any) -> "Members":
-        return replace(self, parts=lambda: [table])
+        return self.with_parts([table])
+
+    def with_parts(self, parts: list[Any]) -> "Members":
+        return replace(self, parts=lambda: parts)
 
 
 def lower_members(ensemble: Ensemble | None, operands: Operands) -> Members:

@@ -4,7 +4,10 @@ It starts with `WORDS` and `SETTINGS`. Then each array has three words: its addr
 in bytes from member to member and from entry to entry. Both sides find them by name.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +36,8 @@ _HEAD_WORDS = 32
 _POSITIONS = {name: at for at, name in enumerate((*WORDS, *SETTINGS))}
 _POSITIONS |= {"claimed": 24, "done": 25}  # Threads write these, so they are far from the rest.
 WORDS_PER_ARRAY = 3
+_PLAN = slice(_POSITIONS[Plan._fields[0]], _POSITIONS[Plan._fields[-1]] + 1)
+_FREE = frozenset({"members", "defaults", "patience"})
 
 
 def word_position(name: str) -> int:
@@ -80,6 +85,10 @@ def on_host(array: NDArray[Any]) -> Strided:
     return Strided(array.ctypes.data, array.shape, array.strides)
 
 
+def _sources(batch: Batch, results: Mapping[str, Any]) -> list[Any]:
+    return [batch.defaults, *(block.array for block in batch.members), *results.values()]
+
+
 class Table:
     """Keeps alive the arrays that its words point to. `locate` says where the kernel finds each."""
 
@@ -99,6 +108,7 @@ class Table:
             is_here = isinstance(rows, np.ndarray)
             arrays["rows"] = np.ascontiguousarray(rows, np.int64) if is_here else rows
         self._kept = arrays, batch
+        self._batch, self._results, self._positions = batch, dict(results), positions
 
         words = [0] * positions["inputs"]
         head = plan._asdict() | {"size": batch.count, "has_rows": batch.rows is not None}
@@ -118,6 +128,41 @@ class Table:
         }
         for name, number in (settings | {"rtol": batch.rtol, "patience": batch.patience}).items():
             reals[_POSITIONS[name], 0] = number
+
+    def moved(self, batch: Batch, results: Mapping[str, Any], plan: Plan) -> "Table | None":
+        """On the host, a quick copy for a batch that differs only in its inputs. Else None."""
+        was = vars(self._batch)
+        if batch.rows or batch.patience != self._batch.patience:
+            return None
+        if any(was[name] is not value for name, value in vars(batch).items() if name not in _FREE):
+            return None
+        words, sources = self.words.tolist(), _sources(batch, results)
+        for array, (old, address, places) in zip(sources, self._sources, strict=True):
+            if array is not old:
+                if array.shape != old.shape or array.strides != old.strides:
+                    return None
+                shift = array.ctypes.data - address
+                for at in places:
+                    words[at] += shift
+        words[_PLAN] = plan
+        words[_POSITIONS["stop"]] = words[_POSITIONS["claimed"]] = words[_POSITIONS["done"]] = 0
+        twin = object.__new__(Table)
+        twin.words, twin._kept = np.array(words, np.int64), (results, batch)
+        twin.address = twin.words.ctypes.data
+        return twin
+
+    @cached_property
+    def _sources(self) -> list[tuple[Any, int, list[int]]]:
+        """Each array that `moved` may replace, its address, and the words that point into it."""
+        batch, first = self._batch, self._positions["inputs"]
+        words = [first + WORDS_PER_ARRAY * at for at in range(len(batch.defaults))]
+        columns = iter([words[at] for at in batch.varied])
+        places = [[word for at, word in enumerate(words) if at not in batch.varied]]
+        for array, _ in batch.members:
+            places.append(list(itertools.islice(columns, math.prod(array.shape[1:]))))
+        places += [[self._positions[name]] for name in self._results]
+        arrays = _sources(batch, self._results)
+        return [(a, a.ctypes.data, own) for a, own in zip(arrays, places, strict=True)]
 
     def __getitem__(self, name: str) -> int:
         return int(self.words[_POSITIONS[name]])

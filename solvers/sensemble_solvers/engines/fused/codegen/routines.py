@@ -131,7 +131,8 @@ def stores(roots: Sequence[Expr]) -> list[Write]:
 class Forward:
     """The roots and then their derivatives, a direction at a time, from states laid out alike.
 
-    A `hot` routine also reads what changes only at jumps from the steady parts.
+    A `hot` routine also reads what changes only at jumps from the steady parts. If the roots are
+    several `layers` of one length, each layer is followed by its own derivatives.
     """
 
     def __init__(
@@ -141,8 +142,11 @@ class Forward:
         roots: Sequence[Expr],
         directions: Directions | None = None,
         hot: bool = False,
+        layers: int = 1,
     ) -> None:
-        self._env, self._name, self._rows = env, env.code.unique(name), len(roots)
+        self._env, self._name, self._rows = env, env.code.unique(name), len(roots) // layers
+        self._layer_size = self._rows * (1 + (directions.most if directions else 0))
+        self._layers = layers
         self._states, self._directions = len(env.problem.rates), directions
         once, each = list(roots), []
         if directions:
@@ -156,7 +160,15 @@ class Forward:
         rewritten = env.steady.read(once + each, hot, directions)
         once, each = rewritten[: len(once)], rewritten[len(once) :]
         self._is_looped = bool(each)
-        self._program = Program(env, stores(once), stores(each))
+        self._program = Program(env, self._stores(once), self._stores(each))
+
+    def _stores(self, roots: Sequence[Expr]) -> list[Write]:
+        def place(at: int) -> int:
+            block, within = divmod(at, self._layers * self._rows)
+            layer, row = divmod(within, self._rows)
+            return layer * self._layer_size + block * self._rows + row
+
+        return [(root, partial(_store, place(at))) for at, root in enumerate(roots)]
 
     def _state_seeds(self, column: int) -> dict[Expr, Expr]:
         return {
@@ -174,9 +186,7 @@ class Forward:
 
     def __call__(self, clock: Lanes, y: Array, into: Array | None = None) -> Array:
         code = self._env.code
-        into = into or code.array(
-            self._rows * (1 + (self._directions.most if self._directions else 0))
-        )
+        into = into or code.array(self._layers * self._layer_size)
         code.subroutine(self._name, self._body, clock, y.address(), into.address())
         return into
 

@@ -24,6 +24,9 @@ from .state import IntegratorState
 from .stiffness import StiffnessDetector
 from .tangents import ErrorControlTangents, ForwardSeeds
 
+_CALM = 0.5
+"""Below this squared error, something other than the error has limited a step."""
+
 
 class Taken(NamedTuple):
     """A step that some lanes have passed, told before they move."""
@@ -165,8 +168,8 @@ class Integrator:
         t_new = control.reach(t, code.minimum(planned, state.longest_step.value), stop)
         if self._tangents and not self._stepper.is_stiff:
             self._tangents.disturb(state.y, active, control, self._norm)
-        step = self._stepper.step(system, t, t_new, state.y, state.slope)
-        saves_before = self.save_at.cursor.value
+        step = self._stepper.step(system, t, t_new, state.y, state.slope, self._norm)
+        t_new, saves_before = step.t_new, self.save_at.cursor.value
         error, finite, t_stop, lands = self._look_within(step, t_new, active)
         passed = active & (error <= 1)
         on_step(Taken(passed, t_new, t_stop, saves_before))
@@ -174,6 +177,9 @@ class Integrator:
         length = control.next_step(
             step.length, error, state.last_error.value, state.passed_last.value
         )
+        if step.proposal is not None:
+            is_calm = state.passed_last.value & (error < _CALM)
+            length = code.where(is_calm, step.proposal, length)
         if self._events:  # A step cut short for a jump says nothing against the one planned.
             length = code.where(passed & t_new.equals(stop), code.maximum(length, planned), length)
         state.step.value = length

@@ -15,7 +15,11 @@ from .norms import Norm
 class Step(Protocol):
     """Making one writes the code of its stages."""
 
+    t_new: Lanes
+    """A method may end the step sooner than it was planned to."""
     length: Lanes
+    proposal: Lanes | None
+    """The next step's length, if the method can tell it better than the error can."""
     y_new: Array
     slope_new: Array
 
@@ -62,6 +66,8 @@ class Stepper(Protocol):
     null_rules: list[NullRule]
     """Those that its steps ask the norm to scale."""
 
-    def step(self, system: System, t: Lanes, t_new: Lanes, y: Array, slope: Array) -> Step: ...
+    def step(
+        self, system: System, t: Lanes, t_new: Lanes, y: Array, slope: Array, norm: Norm
+    ) -> Step: ...
 
     def adjoint_step(self, pullback: Pullback, t: Lanes, t_new: Lanes, y: Array) -> AdjointStep: ...

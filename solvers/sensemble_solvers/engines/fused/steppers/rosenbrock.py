@@ -35,7 +35,9 @@ class Rosenbrock:
         self._tableau, self.order, self.null_rules = tableau, tableau.order, [tableau.check]
         self.boundary: float | None = None
 
-    def step(self, system: System, t: Lanes, t_new: Lanes, y: Array, slope: Array) -> Step:
+    def step(
+        self, system: System, t: Lanes, t_new: Lanes, y: Array, slope: Array, norm: Norm
+    ) -> Step:
         return RosenbrockStep(system, self._tableau, t, t_new, y, slope)
 
     def adjoint_step(self, pullback: Pullback, t: Lanes, t_new: Lanes, y: Array) -> AdjointStep:
@@ -55,7 +57,7 @@ class _Stages:
         first: Array,
         points: Sequence[Array],
     ) -> None:
-        self._system, self._tableau, self._t, self._t_new = system, tableau, t, t_new
+        self._system, self._tableau, self._t, self.t_new = system, tableau, t, t_new
         self._y, self._points, self.length = y, [y, *points], t_new - t
         self._h = self.length * system.env.direction.value
         self._per_h = 1 / self._h
@@ -68,7 +70,7 @@ class _Stages:
 
     def _time(self, stage: int) -> Lanes:
         node = self._tableau.nodes[stage]
-        return self._t_new if node == 1 else self.length.times_plus(node, self._t)
+        return self.t_new if node == 1 else self.length.times_plus(node, self._t)
 
     def _add_stage(self, stage: int, first: Array) -> None:
         system, tableau, k, point = self._system, self._tableau, self._k, self._points[stage]
@@ -128,6 +130,8 @@ class _Stages:
 
 
 class RosenbrockStep(_Stages):
+    proposal: Lanes | None = None
+
     def __init__(
         self,
         system: System,

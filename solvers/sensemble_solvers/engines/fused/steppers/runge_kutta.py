@@ -32,7 +32,9 @@ class RungeKutta:
         )
         self.boundary: float | None = tableau.boundary
 
-    def step(self, system: System, t: Lanes, t_new: Lanes, y: Array, slope: Array) -> Step:
+    def step(
+        self, system: System, t: Lanes, t_new: Lanes, y: Array, slope: Array, norm: Norm
+    ) -> Step:
         return ExplicitStep(system, self._tableau, t, t_new, y, slope)
 
     def adjoint_step(self, pullback: Pullback, t: Lanes, t_new: Lanes, y: Array) -> AdjointStep:
@@ -46,14 +48,14 @@ class _Stages:
         self, system: System, tableau: Tableau, t: Lanes, t_new: Lanes, y: Array, first: Array
     ) -> None:
         self._system, self._tableau = system, tableau
-        self._t, self._t_new, self._y = t, t_new, y
+        self._t, self.t_new, self._y = t, t_new, y
         self.length = t_new - t
         self._h = self.length * system.env.direction.value
         self._k = [first]
 
     def _time(self, node: float) -> Lanes:
         """Exactly t_new at the end: rounding must not carry a stage past it."""
-        return self._t_new if node == 1 else self.length.times_plus(node, self._t)
+        return self.t_new if node == 1 else self.length.times_plus(node, self._t)
 
     def _move(self, row: Row, point: Array) -> None:
         for i in self._system.components():
@@ -79,6 +81,8 @@ class _Stages:
 
 
 class ExplicitStep(_Stages):
+    proposal: Lanes | None = None
+
     def __init__(
         self, system: System, tableau: Tableau, t: Lanes, t_new: Lanes, y: Array, first: Array
     ) -> None:

@@ -39,6 +39,7 @@ class Experiments(Layout):
     problem: Description
     simulates: bool
     """Whether the result has each measurement's simulated value."""
+    has_rest: bool = field()
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
@@ -47,9 +48,11 @@ class Experiments(Layout):
             estimated = self.problem.estimated.items()
             return {n: tuple(TO_SCALE[p.scale](np.array(p.bounds)).tolist()) for n, p in estimated}
 
-    def spread(self, members: list[Block], span: slice) -> tuple[list[Block], Any]:
-        repeated = [Block(np.repeat(block.array, self.count, axis=0)) for block in members]
-        return repeated, np.tile(np.arange(self.count), span.stop - span.start)
+    def spread(self, members: list[Block]) -> list[Block]:
+        return [Block(block.array.repeat(self.count, axis=0)) for block in members]
+
+    def rows(self, span: slice) -> Any:
+        return np.tile(np.arange(self.count), span.stop - span.start)
 
     def outputs(self, inner: tuple[str, ...]) -> list[str]:
         return ["simulation"]
@@ -96,7 +99,7 @@ def expand_petab(
     model, simulates = found.model, is_fit or not is_gradient
     unusable = unusable_nominals(problem)
     warnings = found.warnings + [why for n, why in unusable.items() if n not in members.names]
-    if REACH in model.parameters:
+    if has_rest := REACH in model.parameters:
         model = model.model_copy(update={"parameters": model.parameters | _rest(job.solver, dtype)})
         warnings += [_SHORT_REST] * (bool(wrt) and _reaches_little(job.solver, dtype))
     parts = {
@@ -108,7 +111,7 @@ def expand_petab(
     if any(map(devices.is_resident, members.parts() if members.parts else ())):
         raise JobError("ensemble", "a PEtab problem's members are read on the host. Copy them.")
     times = np.array([each.time for each in problem.measurements])
-    experiments = Experiments(len(found.saves), times, found.places, problem, simulates)
+    experiments = Experiments(len(found.saves), times, found.places, problem, simulates, has_rest)
     members = replace(members, names=[*map(input_for, members.names)])
     shown = {input_for(name): name for name in estimated}
     origin = Origin(shown, found.columns, None, experiments, warnings)

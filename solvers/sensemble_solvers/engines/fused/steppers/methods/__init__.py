@@ -2,12 +2,13 @@
 
 from .dop853 import DOP853
 from .rodas import RODAS4, RODAS5P
-from .tableau import RosenbrockTableau, Tableau
+from .tableau import RosenbrockTableau, Tableau, TaylorSeries
 from .tsit5 import TSIT5
 
-METHODS: dict[str, Tableau | RosenbrockTableau] = {
+METHODS: dict[str, Tableau | RosenbrockTableau | TaylorSeries] = {
     "tsit5": TSIT5,
     "dop853": DOP853,
+    "taylor": TaylorSeries(order=int(__import__("os").environ.get("P", 10)), boundary=5.0),
     "rodas4": RODAS4,
     "rodas5p": RODAS5P,
 }

@@ -47,3 +47,12 @@ class RosenbrockTableau:
     def check(self) -> NullRule:
         """A second estimate: the highest term of dense output."""
         return NullRule(self.dense[-1], len(self.dense) + 1, self.check_factor)
+
+
+@dataclass(frozen=True)
+class TaylorSeries:
+    """A Taylor method has no coefficients of its own. They come from the model's graph."""
+
+    is_stiff = False
+    order: int
+    boundary: float

@@ -25,7 +25,6 @@ _SECONDS_TO_COMPILE = 0.25
 class GroupedAdjoint(CpuKernel):
     def __init__(self, problem: Problem, method: str, dtype: str, most_lanes: int | None) -> None:
         super().__init__(problem, method, True, dtype, most_lanes)
-        self._method = method
         self._plain: CpuKernel | None = None
 
     def __call__(

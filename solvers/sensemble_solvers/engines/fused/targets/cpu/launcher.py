@@ -1,15 +1,18 @@
 """A compiled kernel: where it comes from, and how it runs on all the cores."""
 
+import math
 import sys
 import threading
+import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .....devices import Transfers
 from .....machine import adjoint_budget, usable_cores
 from .....problem import Batch, Problem
+from .....spaces import compiling
 from ... import disk_cache
 from ...codegen.layout import ENTRY, Plan, Table, array_positions, result_types
 from ...writer import write_kernel
@@ -22,6 +25,12 @@ _MOST_COMPONENTS_FOR_TWO_VECTORS = 16
 _QUICK_WORK = 50_000_000
 """Steps times the bytes of code and workspace that a step runs through: about a millisecond."""
 _FEWEST_QUICK_STEPS = 100
+_SHORT_SECONDS = 0.02
+"""A job that one thread should end so soon runs in the caller's, for at most a report's time."""
+_CODE_BYTES_A_SECOND = 300_000
+"""About what the compiler writes."""
+_MOST_KEPT_BYTES = 1 << 20
+NARROW_LANES = (4, 8)
 
 
 def lane_count(problem: Problem, adjoint: bool, dtype: str) -> int:
@@ -31,12 +40,39 @@ def lane_count(problem: Problem, adjoint: bool, dtype: str) -> int:
     return vectors * host().vector_bytes // np.dtype(dtype).itemsize
 
 
+class _Pace(NamedTuple):
+    """Of a kernel's last batch: its slowest member's steps, and a group's time for each."""
+
+    steps: int = 0
+    seconds: float = math.inf
+
+
+class _Workspace(threading.local):
+    """A calling thread keeps its own, since fresh pages would cost more than a small job."""
+
+    size = address = 0
+
+    def of(self, size: int) -> int:
+        if size > self.size:
+            self._memory = np.empty(size + WORKSPACE_ALIGNMENT, np.uint8)
+            first = self._memory.ctypes.data
+            self.size, self.address = size, first + -first % WORKSPACE_ALIGNMENT
+        return self.address
+
+
+_workspace = _Workspace()
+
+
 class CpuKernel:
+    """What it remembers of earlier calls decides only how soon a result comes, and no bit of it."""
+
     def __init__(
         self, problem: Problem, method: str, adjoint: bool, dtype: str, most_lanes: int | None
     ) -> None:
         self._problem, self._dtype, self._is_adjoint = problem, dtype, adjoint
-        self._positions = array_positions(problem)
+        self._method, self._positions = method, array_positions(problem)
+        self._pace, self._idle_seconds, self._narrower = _Pace(), 0.0, dict[int, CpuKernel]()
+        self._last_table: Table | None = None
         lanes = lane_count(problem, adjoint, dtype)
         self._lanes = min(lanes, most_lanes or lanes)
         kind = (method, adjoint, dtype, self._lanes)
@@ -60,14 +96,36 @@ class CpuKernel:
         transfers: Transfers,
         into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        results = into or self.allocate(batch)
+        lanes = next((n for n in NARROW_LANES if batch.count <= n < self._lanes), None)
+        if lanes and (narrow := self._narrow(lanes)):
+            return narrow(batch, report, transfers, into)
+        results, began = into or self.allocate(batch), time.perf_counter()
         plan, groups = self.plan(batch), -(-batch.count // self._lanes)
-        if not self._finishes_at_once(batch, results, plan):
-            threads = min(usable_cores(), groups)
+        threads = min(usable_cores(), groups) if groups > 1 else 1
+        steps = self._steps_in_this_thread(batch, groups, threads)
+        if steps:
+            table = self._quick_table(batch, results, Plan(plan.share, steps, *plan[2:]))
+            self._work(table, plan)
+        if not steps or (most := _most_steps(batch, results)) >= steps < batch.max_steps:
             share = min(max(groups // (64 * threads), 1), _MOST_GROUPS_IN_A_SHARE) * self._lanes
-            table = self.table(batch, results, plan._replace(share=share))
-            self._run_on_threads(table, [self._workspace(plan) for _ in range(threads)], report)
+            began, plan = time.perf_counter(), plan._replace(share=share)
+            self._run_on_threads(self.table(batch, results, plan), plan, threads, report)
+            most = _most_steps(batch, results)
+        seconds = time.perf_counter() - began
+        self._pace = _Pace(most, seconds / (groups * max(most, 1)))
+        self._idle_seconds += seconds * (1 - lanes / self._lanes) if lanes else 0
         return results
+
+    def _narrow(self, lanes: int) -> "CpuKernel | None":
+        """The same with fewer lanes, once idle lanes have cost as much as compiling it will."""
+        if lanes not in self._narrower:
+            if self._idle_seconds < len(self.object_code) / _CODE_BYTES_A_SECOND:
+                return None
+            kind = (self._method, self._is_adjoint, self._dtype, lanes)
+            self._idle_seconds = 0
+            with compiling():
+                self._narrower[lanes] = CpuKernel(self._problem, *kind)
+        return self._narrower[lanes]
 
     def plan(self, batch: Batch, most_budget: int = sys.maxsize) -> Plan:
         budget = min(adjoint_budget(), most_budget) if self._is_adjoint else 0
@@ -76,6 +134,15 @@ class CpuKernel:
 
     def table(self, batch: Batch, results: dict[str, Any], plan: Plan) -> Table:
         return Table(self._positions, batch, results, plan)
+
+    def _quick_table(self, batch: Batch, results: dict[str, Any], plan: Plan) -> Table:
+        """A table that is kept holds its arrays, so they must be small."""
+        if self._last_table and (table := self._last_table.moved(batch, results, plan)):
+            return table
+        table = self.table(batch, results, plan)
+        is_small = sum(array.nbytes for array in results.values()) <= _MOST_KEPT_BYTES
+        self._last_table = table if is_small and batch.rows is None else None
+        return table
 
     def allocate(self, batch: Batch) -> dict[str, Any]:
         return {name: np.empty(*type) for name, type in result_types(self._problem, batch).items()}
@@ -86,20 +153,20 @@ class CpuKernel:
         is_small = steps >= max(_FEWEST_QUICK_STEPS, batch.clock.saves.shape[1])
         return min(steps, batch.max_steps) if is_small else 0
 
-    def _finishes_at_once(self, batch: Batch, results: dict[str, Any], plan: Plan) -> bool:
-        """Try a small job in this thread, with few enough steps that Ctrl-C never waits long."""
-        if not (steps := self.steps_at_once(batch)):
-            return False
-        plan = plan._replace(max_steps=steps)
-        self._work(self.table(batch, results, plan), self._workspace(plan))
-        taken = results["steps"] if batch.rows is None else results["steps"][batch.rows.indices]
-        return bool(steps >= batch.max_steps or taken.max() < steps)
+    def _steps_in_this_thread(self, batch: Batch, groups: int, threads: int) -> int:
+        """Few enough that Ctrl-C never waits long. 0 if a try would probably be lost."""
+        last = self._pace
+        if threads == 1 and groups * last.steps * last.seconds < _SHORT_SECONDS:
+            steps = int(_REPORT_SECONDS / (groups * last.seconds))
+            return min(steps, batch.max_steps) if steps >= batch.clock.saves.shape[1] else 0
+        steps = self.steps_at_once(batch)
+        return steps if steps > last.steps or steps == batch.max_steps else 0
 
     def _run_on_threads(
-        self, table: Table, workspaces: list[np.ndarray], report: Callable[[int], None]
+        self, table: Table, plan: Plan, threads: int, report: Callable[[int], None]
     ) -> None:
         """The calling thread only waits, which leaves it free to report and to take Ctrl-C."""
-        workers = [threading.Thread(target=self._work, args=(table, own)) for own in workspaces]
+        workers = [threading.Thread(target=self._work, args=(table, plan)) for _ in range(threads)]
         try:
             for worker in workers:
                 worker.start()
@@ -114,11 +181,14 @@ class CpuKernel:
     def workspace_size(self, plan: Plan) -> int:
         return self._workspace_bytes + plan.tape_bytes
 
-    def _workspace(self, plan: Plan) -> np.ndarray:
-        """The system gives it pages only as they are touched, so a short tape costs little."""
-        return np.empty(self.workspace_size(plan) + WORKSPACE_ALIGNMENT, np.uint8)
+    def _work(self, table: Table, plan: Plan) -> None:
+        """Holds the kernel and the table for as long as the native code runs.
 
-    def _work(self, table: Table, workspace: np.ndarray) -> None:
-        """Holds the kernel, the table and the workspace for as long as the native code runs."""
-        address = workspace.ctypes.data
-        self._entry(table.address, address + -address % WORKSPACE_ALIGNMENT)
+        The system gives the workspace pages only as they are touched, so a short tape costs little.
+        """
+        self._entry(table.address, _workspace.of(self.workspace_size(plan)))
+
+
+def _most_steps(batch: Batch, results: dict[str, Any]) -> int:
+    steps = results["steps"] if batch.rows is None else results["steps"][batch.rows.indices]
+    return max(steps.tolist()) if 0 < len(steps) < 32 else int(steps.max(initial=0))

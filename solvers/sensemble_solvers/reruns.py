@@ -1,0 +1,147 @@
+"""A small job that comes again with other numbers, as it does from an optimiser or a sampler.
+
+Checking, lowering and routing cost more than solving it. So from its second time on they are kept,
+under everything in the job but its members' values and its parameters' defaults.
+"""
+
+import copy
+import math
+import pickle
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .analyses import lower
+from .lowering import Task
+from .memo import Memo
+from .result import Route
+from .routing import DEFAULT_PLACE
+from .spec import Job
+from .spec.base import Spec
+from .spec.sources import PetabFiles
+
+_KINDS = ("solve", "jacobian", "gradient", "vjp")
+_MOST_BYTES = 1 << 18
+"""Of a job's own description, apart from its members and a PEtab problem's files."""
+_MOST_ROWS = 256
+"""No accelerator would win so few."""
+_MOST_NUMBERS = 1 << 20
+_REALS = (float, int, np.float64)
+
+
+class Request(NamedTuple):
+    """A job as the caller gave it, taken apart."""
+
+    key: Hashable
+    parts: list[Any]
+    """The members' values."""
+    parameters: list[float] | None
+
+
+@dataclass
+class _Kept:
+    runs: int = 0
+    task: Task | None = None
+    route: Route | None = None
+
+
+_kept: Memo[_Kept] = Memo(capacity=64)
+
+
+def take_apart(job: Any) -> Request | None:
+    """None unless the job is small, and made only of values that cannot hide a change."""
+    if not isinstance(job, Job) and type(job) is not dict:
+        return None
+    rest, parts, parameters = _fields(job), list[Any](), None
+
+    def column(given: Any) -> Any:
+        is_listed = type(given) is list and 0 < len(given) <= _MOST_ROWS
+        if is_listed and all(type(entry) in _REALS for entry in given):
+            given = np.array(given, float)
+        if type(given) is not np.ndarray or given.dtype.kind not in "fiu":
+            raise TypeError
+        parts.append(given)
+        return given.shape, given.dtype.str
+
+    try:
+        if rest.get("ensemble") is not None:
+            rest["ensemble"] = ensemble = _fields(rest["ensemble"])
+            if ensemble.get("tensor") is not None:
+                ensemble["tensor"] = column(ensemble["tensor"])
+            if ensemble.get("values") is not None:
+                ensemble["values"] = {n: column(v) for n, v in _fields(ensemble["values"]).items()}
+        if "model" in rest:
+            rest["model"] = model = _fields(rest["model"])
+            given = _fields(model.get("parameters", {})) if model.get("sbml_text") is None else {}
+            if given and all(type(x) in _REALS and math.isfinite(x) for x in given.values()):
+                model["parameters"], parameters = (None, *given), [*map(float, given.values())]
+        return Request(_Key().of(rest), parts, parameters)
+    except (TypeError, OverflowError, RecursionError, ValueError, pickle.PicklingError):
+        return None
+
+
+def recall(request: Request) -> tuple[Task, Route] | None:
+    kept = _kept.get(request.key, _Kept)
+    if not (kept.task and kept.route):
+        return None
+    route = Route(**vars(kept.route) | {"reasons": [*kept.route.reasons]})
+    return kept.task.with_numbers(request.parts, request.parameters), route
+
+
+def remember(request: Request, job: Job, task: Task, route: Route) -> None:
+    """After an ordinary run of `job`, which names no file, by `route`."""
+    rows = task.members.size * task.layout.count
+    is_small = rows <= _MOST_ROWS and rows * task.solved_numbers <= _MOST_NUMBERS
+    is_plain = task.kind in _KINDS and not (job.records or job.solver.verify)
+    is_listed = not task.members.generated and not task.operands.resident
+    if is_small and is_plain and is_listed and (route.engine, route.device) == DEFAULT_PLACE:
+        kept = _kept.get(request.key, _Kept)
+        kept.runs += 1
+        if kept.runs > 1:  # A copy, since the caller may change its arrays in place.
+            kept.task, kept.route = lower(copy.deepcopy(job)), copy.deepcopy(route)
+
+
+def forget(request: Request) -> None:
+    _kept.get(request.key, _Kept).task = None
+
+
+def _fields(part: Any) -> dict[str, Any]:
+    if type(part) is not dict and not isinstance(part, Spec):
+        raise TypeError
+    return dict(part if type(part) is dict else vars(part))
+
+
+class _Key(pickle.Pickler):
+    """Equal keys mean equal jobs. They are never read back."""
+
+    def __init__(self) -> None:
+        self._chunks: list[Hashable] = []
+        self._bytes = 0
+        super().__init__(self, protocol=5)
+        self.fast = True  # Whether two equal values are one object must not matter.
+
+    def of(self, value: Any) -> Hashable:
+        self.dump(value)
+        return tuple(self._chunks)
+
+    def write(self, chunk: Any) -> None:
+        self._bytes += memoryview(chunk).nbytes
+        if self._bytes > _MOST_BYTES:
+            raise OverflowError
+        self._chunks.append(bytes(chunk))
+
+    def reducer_override(self, value: Any) -> Any:
+        """Called for all but plain numbers, texts and containers."""
+        if isinstance(value, type):
+            return NotImplemented
+        if type(value) is PetabFiles:  # A text knows its own hash, so long ones cost nothing.
+            self._chunks.append(tuple(value.files.items()))
+            return PetabFiles, ()
+        if isinstance(value, Spec):
+            return type(value), (vars(value),)
+        is_array = type(value) is np.ndarray or isinstance(value, np.generic)
+        if is_array and value.dtype.kind in "fiu" and value.nbytes <= _MOST_BYTES:
+            return type(value), (value.shape, value.dtype.str, value.tobytes())
+        raise TypeError
