@@ -13,6 +13,7 @@ from sensemble_solvers.errors import JobError
 from sensemble_solvers.formats.petab.priors import negative_log_prior
 from sensemble_solvers.formats.petab.reading import read_problem
 from sensemble_solvers.formats.petab.scales import TO_SCALE, unusable_nominals
+from sensemble_solvers.lowering.importers.petab.expansion import import_problem
 from sensemble_solvers.result import Result
 from sensemble_solvers.spec import Job
 from sensemble_solvers.spec.arrays import checked_array
@@ -35,9 +36,6 @@ class PetabProblem:
         assert isinstance(job.petab, PetabFiles)
         self._job, self._client, self._priors = job, client, priors
         self._parameters = read_problem(job.petab).estimated
-        # Only now are its libraries known to be there.
-        from sensemble_solvers.lowering.importers.petab.building import import_problem
-
         self._warnings = import_problem(job.petab).warnings
         self.parameter_ids = list(self._parameters)
         with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .symbolic.derivatives import sparse_jacobian
 from .symbolic.functions import RULES, is_small_power
-from .symbolic.graph import TIME, ZERO, Expr, fingerprint, is_finite, symbols, walk, where
+from .symbolic.graph import TIME, ZERO, Expr, fingerprint, is_finite, moves, symbols, walk, where
 
 _POLYNOMIAL = frozenset({"add", "subtract", "multiply", "negative"})
 _LIBRARY_CALL = 15
@@ -112,7 +112,12 @@ class Problem:
         A slope that is infinite at one point, as that of sqrt at 0, is left to the step control.
         """
         found = sparse_jacobian(self.rates, [*symbols("state", len(self.rates)), TIME])
-        return {place: _unless_infinite(entry) for place, entry in found.items()}
+        unbounded: set[Expr] = set()
+        for node in walk(found.values()):
+            if node.args and moves(node):
+                if not (_is_polynomial(node) and unbounded.isdisjoint(node.args)):
+                    unbounded.add(node)
+        return {at: where(is_finite(x), x, 0) if x in unbounded else x for at, x in found.items()}
 
     def result_shapes(self, save_count: int) -> dict[str, tuple[int, ...]]:
         """One member's share of each floating-point array that a kernel returns."""
@@ -129,9 +134,8 @@ def _is_dear(node: Expr) -> bool:
     return node.op in RULES and node.op not in _POLYNOMIAL
 
 
-def _unless_infinite(entry: Expr) -> Expr:
-    is_polynomial = all(node.op in _POLYNOMIAL for node in walk([entry]) if node.args)
-    return entry if is_polynomial else where(is_finite(entry), entry, 0)
+def _is_polynomial(node: Expr) -> bool:
+    return node.op in _POLYNOMIAL or (node.op == "pow" and node.args[1].number in range(17))
 
 
 @dataclass(frozen=True)

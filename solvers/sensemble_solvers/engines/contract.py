@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, final
 
 from numpy.typing import NDArray
 
+from ..compiler import watched
 from ..devices import Transfers
 from ..errors import JobError
 from ..lowering import Task
@@ -151,7 +152,12 @@ class Engine(Declarations):
 
     def compile(self, task: Task, route: Route, waiting: Waiting) -> Kernel:
         """A kernel for any batch of the task, from a cache where possible."""
-        return self._kernels.get(self._key(task, route), lambda: self._make(task, route), waiting)
+
+        def make() -> Kernel:
+            with watched(lambda: waiting(False)):
+                return self._make(task, route)
+
+        return self._kernels.get(self._key(task, route), make, waiting)
 
     def _key(self, task: Task, route: Route) -> tuple[Any, ...]:
         kind = (route.method, route.mode, route.device, route.dtype)

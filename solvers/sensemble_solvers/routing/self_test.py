@@ -17,10 +17,10 @@ from pydantic import BaseModel, ValidationError
 
 from .. import devices
 from ..engines import DEFAULT_ENGINE, ENGINES
-from ..engines.fused.disk_cache import code_version
 from ..engines.fused.targets.cuda import driver
 from ..errors import KernelFaultError
 from ..formats.atomic import atomic_file
+from ..formats.disk_cache import code_version
 from ..machine import cache_directory
 from ..result import Result
 from ..spec import Job

@@ -68,7 +68,8 @@ def pull_back(
         pulled[node] = pulled.get(node, ZERO) + term
 
     nodes = walk(roots)
-    risky = _may_hide_infinity(nodes) if tame and not is_steep(nodes) else set(nodes)
+    is_tame = tame and not is_steep(node for node in nodes if not stops(node))
+    risky = _may_hide_infinity(nodes) if is_tame else set(nodes)
     for root, weight in zip(roots, weights, strict=True):
         add(root, weight)
     for node in reversed(nodes):
@@ -119,7 +120,7 @@ class _Chain:
             # y*sqrt(y) is flat at 0, but sqrt(y)*sqrt(y) and cos(sqrt(y)) are not.
             outweighed = node.op == "multiply" and arg in steep and partial not in steep
             outweighed |= node.op == "saltation" and partial.number is None
-            if outweighed or (rule.saturates and arg in self._unbounded):
+            if outweighed or (arg in self._unbounded and rule.saturates and arg in _hidden(node)):
                 term = self._guard(partial, term)
             total += term
         return total
@@ -150,13 +151,15 @@ def _downstream(nodes: Sequence[Expr], trait: str) -> set[Expr]:
 def _may_hide_infinity(nodes: Sequence[Expr]) -> set[Expr]:
     """The nodes that can be infinite or NaN, or have such an argument, under a finite root."""
     unbounded = _downstream(nodes, "overflows")
-    hiding = [
-        node
-        for node in nodes
-        if not unbounded.isdisjoint(node.args)
-        and (selection(node) or getattr(rule_for(node), "saturates", False))
-    ]
-    return set(walk(hiding))
+    hiding = [node for node in nodes if not unbounded.isdisjoint(_hidden(node))]
+    return {*hiding, *walk(arg for node in hiding for arg in _hidden(node))}
+
+
+def _hidden(node: Expr) -> tuple[Expr, ...]:
+    """The arguments that can be infinite where its value is finite."""
+    if node.op == "divide":
+        return node.args[1:]
+    return node.args if selection(node) or getattr(rule_for(node), "saturates", False) else ()
 
 
 def selection(node: Expr) -> tuple[Expr, ...] | None:

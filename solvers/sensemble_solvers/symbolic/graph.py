@@ -118,24 +118,41 @@ class Expr:
         return apply("logical_not", self)
 
 
-_nodes: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
-_nodes_lock = threading.Lock()
+_nodes: dict[tuple[Any, ...], weakref.KeyedRef[tuple[Any, ...], Expr]] = {}
+_nodes_lock = threading.RLock()
+_unions: dict[tuple[frozenset[str], frozenset[str]], frozenset[str]] = {}
+_NO_KINDS = frozenset[str]()
 
 
-def _intern(op: str, args: tuple[Expr, ...], value: float | None = None, index: int = 0) -> Expr:
+def intern(op: str, args: tuple[Expr, ...], value: float | None = None, index: int = 0) -> Expr:
+    """The one node with these parts, as they are."""
     # A live node keeps its arguments alive, so their ids cannot be reused under it.
-    key = (op, repr(value), index, *map(id, args))
+    key = (op, *map(id, args)) if args else (op, repr(value), index)
+    if (known := _nodes.get(key)) and (node := known()):
+        return node
+    new = Expr()
+    new.op, new.args, new.number, new.index = op, args, value, index
+    kinds = args[0].kinds if args else _NO_KINDS if op == "number" else frozenset([op])
+    for arg in args[1:]:
+        if arg.kinds is not kinds:
+            pair = kinds, arg.kinds
+            kinds = _unions.get(pair) or _unions.setdefault(pair, kinds | arg.kinds)
+    new.kinds = kinds
     with _nodes_lock:
-        if (node := _nodes.get(key)) is None:
-            node = _nodes[key] = Expr()
-            node.op, node.args, node.number, node.index = op, args, value, index
-            own = () if args or op == "number" else (op,)
-            node.kinds = frozenset(own).union(*(arg.kinds for arg in args))
-    return node
+        if (known := _nodes.get(key)) and (node := known()):
+            return node
+        _nodes[key] = weakref.KeyedRef(new, _forget, key)
+    return new
+
+
+def _forget(dead: weakref.KeyedRef[tuple[Any, ...], Expr]) -> None:
+    with _nodes_lock:
+        if _nodes.get(dead.key) is dead:
+            del _nodes[dead.key]
 
 
 def number(value: float) -> Expr:
-    return _intern("number", (), float(value) + 0.0)
+    return intern("number", (), float(value) + 0.0)
 
 
 def as_expr(value: Expr | float) -> Expr:
@@ -143,7 +160,7 @@ def as_expr(value: Expr | float) -> Expr:
 
 
 def symbol(kind: Kind, index: int = 0) -> Expr:
-    return _intern(kind, (), index=index)
+    return intern(kind, (), index=index)
 
 
 def symbols(kind: Kind, count: int) -> list[Expr]:
@@ -154,11 +171,12 @@ ZERO, ONE, NAN, TIME = number(0), number(1), number(float("nan")), symbol("time"
 
 
 def apply(op: str, *operands: Expr | float) -> Expr:
-    args = tuple(map(as_expr, operands))
-    if all(arg.number is not None for arg in args):
-        with np.errstate(all="ignore"):
-            return number(NUMPY_OPERATIONS[op](*(np.float64(arg.number) for arg in args)))
-    return _simplified(op, args) or _intern(op, args)
+    args = tuple([x if isinstance(x, Expr) else number(x) for x in operands])
+    for arg in args:
+        if arg.number is None:
+            return _simplified(op, args) or intern(op, args)
+    with np.errstate(all="ignore"):
+        return number(NUMPY_OPERATIONS[op](*(np.float64(arg.number) for arg in args)))
 
 
 def where(condition: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
@@ -178,6 +196,11 @@ def is_finite(value: Expr) -> Expr:
     return apply("abs", value) < float("inf")
 
 
+def moves(value: Expr) -> bool:
+    """Whether it changes between jumps."""
+    return "state" in value.kinds or "time" in value.kinds
+
+
 def any_of(truths: Iterable[Expr]) -> Expr:
     return functools.reduce(operator.or_, truths, ZERO)
 
@@ -186,9 +209,14 @@ def all_of(truths: Iterable[Expr]) -> Expr:
     return functools.reduce(operator.and_, truths, ONE)
 
 
+_PLAIN = frozenset({"add", "subtract", "multiply", "divide"})
+
+
 def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
     """Identities that keep derivatives small and sparse."""
     first, last = args[0], args[-1]
+    if first.number is None and last.number is None and op in _PLAIN and last.op != "negative":
+        return None
     match op, first.number, last.number:
         case ("add", _, 0) | ("subtract", _, 0) | ("multiply" | "divide" | "pow", _, 1):
             return first
@@ -223,15 +251,17 @@ def walk(roots: Iterable[Expr], known: Mapping[Expr, Any] | None = None) -> list
     """Every node once, after its arguments, stopping at `known` nodes. Any depth is safe."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    skipped = known or ()
+    stack: list[Any] = list(roots)[::-1]
     while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen and not (known and node in known):
+        if (node := stack.pop()) is None:  # All the arguments of the node below are done.
+            order.append(stack.pop())
+        elif node not in seen and node not in skipped:
             seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+            if node.args:
+                stack += (node, None, *node.args[::-1])
+            else:
+                order.append(node)
     return order
 
 

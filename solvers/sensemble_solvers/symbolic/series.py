@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from .derivatives import selection
 from .functions import rule_for
-from .graph import TIME, ZERO, Expr, apply, is_finite, is_zero, symbols, walk, where
+from .graph import TIME, ZERO, Expr, apply, is_finite, is_zero, moves, symbols, walk, where
 
-_MOVING = frozenset({"state", "time"})
 _LINEAR = frozenset({"add", "subtract", "negative", "stop_gradient"})
 _Series = Callable[[int], Expr]
 
@@ -31,10 +30,6 @@ def solution_series(rates: Sequence[Expr], order: int, step: Expr) -> list[list[
         expansion.known[k + 1] |= dict(zip(states, found, strict=True))
         expansion.known[k + 1][TIME] = ZERO if k else step
     return [[known[y] for y in states] for known in expansion.known[1:]]
-
-
-def moves(node: Expr) -> bool:
-    return not _MOVING.isdisjoint(node.kinds)
 
 
 class _Expansion:

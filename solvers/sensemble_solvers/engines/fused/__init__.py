@@ -130,7 +130,9 @@ class FusedEngine(Engine):
         """The kernel as an object file for this CPU, or as PTX, which needs no card to write."""
         kind = (task.problem, route.method, route.mode == "adjoint", route.dtype)
         if devices.is_host(route.device):
-            return cast("CpuKernel", self.compile(task, route, lambda _: None)).object_code
+            from .targets.cpu.launcher import object_file
+
+            return object_file(*kind)
         from .targets.cuda.ptx import compile_ptx, write_threads
 
         return compile_ptx(write_threads(*kind)).encode()

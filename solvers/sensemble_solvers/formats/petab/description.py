@@ -1,6 +1,37 @@
-"""What a problem says, in either version. Formulas are SymPy's, as the petab library gives them."""
+"""What a problem says, in either version."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from ...errors import JobError
+from ...symbolic.formulas import Name
+from ...symbolic.graph import Expr, as_expr, evaluate, rebuilt
+from .files import FIELD
+
+UNSUPPORTED = "function "
+"""Begins the name that stands for a function that we lack. It does no harm until it is used."""
+
+
+class Written(NamedTuple):
+    """A formula of a table."""
+
+    graph: Expr
+    symbols: frozenset[str]
+    """Also those that cancel."""
+
+
+def graph_of(formula: Written | float, value_of: Callable[[str], Any]) -> Expr:
+    def leaf(node: Expr) -> Expr:
+        if not isinstance(node, Name):
+            return node
+        if node.text.startswith(UNSUPPORTED):
+            reason = f"a formula uses the {node.text}, which is not supported."
+            raise JobError(FIELD, f"{reason} Write it another way.")
+        return as_expr(value_of(node.text))
+
+    if not isinstance(formula, Written):
+        return as_expr(formula)
+    return evaluate([formula.graph], leaf, rebuilt)[0]
 
 
 class Prior(NamedTuple):

@@ -13,8 +13,10 @@ from petab.v1.math import sympify_petab
 from pydantic import ValidationError
 
 from ...errors import JobError, quote
-from .description import Description, Experiment, Measurement, Observable, Parameter, Prior
+from ...symbolic.formulas import named
+from .description import Description, Experiment, Measurement, Observable, Parameter, Prior, Written
 from .files import FIELD, Index, find_index
+from .formulas import translated
 
 _OPTIONAL_COLUMNS = """preequilibrationConditionId observableParameters noiseParameters
 observableTransformation noiseDistribution objectivePriorType objectivePriorParameters nominalValue
@@ -103,9 +105,14 @@ def _value(cell: Any) -> Any:
         number = float(cell)
     except (TypeError, ValueError):
         if isinstance(cell, str) and cell.strip().isidentifier():
-            return sympy.Symbol(cell.strip(), real=True)
-        return cell if isinstance(cell, sympy.Basic) else sympify_petab(cell, evaluate=False)
+            return Written(named(cell.strip()), frozenset([cell.strip()]))
+        formula = cell if isinstance(cell, sympy.Basic) else sympify_petab(cell, evaluate=False)
+        return _written(formula)
     return None if math.isnan(number) else number
+
+
+def _written(formula: Any) -> Written:
+    return Written(translated(formula), frozenset(map(str, getattr(formula, "free_symbols", ()))))
 
 
 def _first(sbml: str, tables: dict[str, Any], _: Index) -> Description:
@@ -174,7 +181,7 @@ def _first_observable(name: str, row: dict[str, Any]) -> Observable:
     formula, noise = (_value(row[column]) for column in ("observableFormula", "noiseFormula"))
     if formula is None or noise is None:
         raise ValueError(f"the observable {name} lacks a formula")
-    used = {str(s) for each in (formula, noise) for s in getattr(each, "free_symbols", ())}
+    used = {symbol for each in (formula, noise) for symbol in getattr(each, "symbols", ())}
 
     def placeholders(kind: str) -> tuple[str, ...]:
         names = [f"{kind}Parameter{n}_{name}" for n in range(1, len(used) + 1)]
@@ -256,6 +263,5 @@ def _second_observable(each: Any) -> Observable:
     placeholders = (
         tuple(map(str, own)) for own in (each.observable_placeholders, each.noise_placeholders)
     )
-    return Observable._make(
-        [each.formula, each.noise_formula, *placeholders, [*transformation, "lin"][0], distribution]
-    )
+    formulas = map(_written, (each.formula, each.noise_formula))
+    return Observable._make([*formulas, *placeholders, [*transformation, "lin"][0], distribution])

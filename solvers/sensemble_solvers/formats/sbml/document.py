@@ -42,7 +42,6 @@ def read_document(text: str, field: str, location: Path | None = None) -> Any:
 
 
 def read_sbml(path: Path, field: str) -> str:
-    require("libsbml", field)
     content = read_bytes(path, field)
     named = _XML_ENCODING.match(content)
     return _standing_alone(

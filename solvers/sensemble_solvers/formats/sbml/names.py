@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import JobError, quote, suggest
 from ...spec.base import name_of
+from ..disk_cache import kept
 from .document import LOCK, read_document
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def symbols_of(text: str) -> tuple["Symbols", object]:
     return Symbols(document.getModel(), FIELD), document
 
 
-@functools.lru_cache(maxsize=16)
+@kept(16, "libsbml")
 def names_of(text: str) -> Names:
     with LOCK:
         symbols, _document = symbols_of(text)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...errors import JobError
+from ...formats.disk_cache import kept
 from ...problem import Problem
 from ...spec.model_parts import EventRules
 from ...symbolic.bounds import Motion
@@ -24,6 +25,7 @@ from ..frame import Action, Frame
 from .domains import error_under_roots, has_domain, within_tolerance_of_domains
 from .objectives import loss_objective, loss_terms, vjp_objective
 from .outline import EventOutline, Outline
+from .reciprocals import by_reciprocals
 from .residuals import Residuals, read_loss
 from .resolution import is_unresolved
 from .scope import Scope
@@ -43,7 +45,7 @@ class Equations:
     """For a fit."""
 
 
-@functools.lru_cache(maxsize=128)
+@kept(128)
 def lower_equations(outline: Outline) -> Equations:
     states = [name for name, _ in outline.states]
     inputs = {name: index for index, name in enumerate([*outline.parameters, *states])}
@@ -93,7 +95,9 @@ def lower_equations(outline: Outline) -> Equations:
         where(is_long, math.inf, sign_error + root_error),
     )
     problem = within_tolerance_of_domains(problem, frame)
-    problem = replace(problem, input_count=len(inputs) + len(frame.settings))
+    count = len(inputs) + len(frame.settings)
+    problem = replace(problem, input_count=count, rates=by_reciprocals(problem.rates))
+    _ = problem.fingerprint, problem.operations  # So that they are kept with it.
     return Equations(problem, inputs, list(frame.settings), constants, warnings, residuals)
 
 

@@ -85,7 +85,7 @@ class Reverse:
         states = symbols("state", len(env.problem.rates))
         found = env.steady.read([pulled.get(node, ZERO) for node in states + self.constants], hot)
         sums = [(root, partial(self._add, at)) for at, root in enumerate(found[len(states) :])]
-        self._program = Program(env, [*stores(found[: len(states)]), *sums])
+        self._program = Program(env, [*stores(found[: len(states)]), *sums], hot=hot)
 
     def __call__(self, clock: Lanes, y: Array, weights: Array, into: Array) -> None:
         self._pullback.uncommitted[self] = None

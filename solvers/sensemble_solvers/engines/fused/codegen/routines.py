@@ -49,8 +49,10 @@ class _Piece:
 class Program:
     """Writes that happen once, and then writes that happen for each direction."""
 
-    def __init__(self, env: Environment, once: Sequence[Write], each: Sequence[Write] = ()) -> None:
-        self._env, self._home = env, dict[Expr, _Piece]()
+    def __init__(
+        self, env: Environment, once: Sequence[Write], each: Sequence[Write] = (), hot: bool = False
+    ) -> None:
+        self._env, self._is_hot, self._home = env, hot, dict[Expr, _Piece]()
         shared = [n for n in walk(root for root, _ in each) if n.args and not n.kinds & SEEDS]
         self.once = self._cut([*once, *((node, None) for node in shared)])
         self.each = self._cut(each)
@@ -86,7 +88,8 @@ class Program:
         if len(pieces) == 1:
             return self._write(pieces[0], *call)
         for at, piece in enumerate(pieces):
-            self._env.code.subroutine(f"{name}.{at}", partial(self._write, piece), *call)
+            write = partial(self._write, piece)
+            self._env.code.piece(f"{name}.{at}", write, *call, is_hot=self._is_hot)
         return None
 
     def _write(self, piece: _Piece, *args: Lanes) -> None:
@@ -160,7 +163,7 @@ class Forward:
         rewritten = env.steady.read(once + each, hot, directions)
         once, each = rewritten[: len(once)], rewritten[len(once) :]
         self._is_looped = bool(each)
-        self._program = Program(env, self._stores(once), self._stores(each))
+        self._program = Program(env, self._stores(once), self._stores(each), hot)
 
     def _stores(self, roots: Sequence[Expr]) -> list[Write]:
         def place(at: int) -> int:

@@ -158,6 +158,10 @@ class Code(ABC):
         passed = ", ".join(map(str, (self.arguments, self.workspace, *args)))
         self.write(f"call fastcc void @{name}({passed})")
 
+    def piece(self, name: str, body: Callable[..., None], *args: Lanes, is_hot: bool) -> None:
+        """A subroutine that is part of a long run of straight code, and is called from one place."""
+        self.subroutine(name, body, *args)
+
     def _define(self, head: str, name: str, body: Callable[..., None], args: list[Lanes]) -> None:
         with self._apart() as own:
             body(*args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,6 +27,7 @@ class Type(NamedTuple):
     lanes: int = 0
     """0 for a scalar."""
 
+    @functools.cache
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
 
@@ -115,9 +117,10 @@ class Lanes:
 
     def __add__(self, other: Lanes | float) -> Lanes:
         if self.type.element == "ptr":
-            offset = other if isinstance(other, Lanes) else self.code.constant(INDEX, other)
-            type = Type("ptr", self.type.lanes or offset.type.lanes)
-            return self.code.emit(type, f"getelementptr i8, {self}, {offset}")
+            if not isinstance(other, Lanes):
+                return self.code.emit(self.type, f"getelementptr i8, {self}, i64 {int(other)}")
+            type = Type("ptr", self.type.lanes or other.type.lanes)
+            return self.code.emit(type, f"getelementptr i8, {self}, {other}")
         return self._binary("fadd", "add", other)
 
     def __sub__(self, other: Lanes | float) -> Lanes:

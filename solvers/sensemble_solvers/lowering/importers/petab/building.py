@@ -1,66 +1,32 @@
-"""A problem as one model. Each experiment is a member, and each measurement a save time."""
+"""From a problem's tables and its SBML, the one model that serves all its experiments."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ....errors import JobError, quote
-from ....formats.petab.description import Description, Measurement
+from ....formats.petab.description import Description, Measurement, graph_of
 from ....formats.petab.files import FIELD
-from ....formats.petab.reading import read_problem
 from ....formats.petab.scales import LOGARITHM_OF_BASE, TO_SCALE
-from ....formats.sbml.document import LOCK, read_document
+from ....formats.sbml.document import read_document
 from ....formats.sbml.symbols import Symbols
-from ....spec import Model
 from ....spec.base import name_of
-from ....spec.sources import PetabFiles
-from ....symbolic.formulas import Formula, named
+from ....symbolic.formulas import named
 from ....symbolic.functions import call
 from ....symbolic.graph import apply, where
 from ..draft import Draft, DraftEvent
 from ..sbml.system import Changes, System
-from .formulas import graph_of
+from .imported import Experiments, input_for
 from .likelihood import Likelihood
 from .phases import Phases
 
 _NEVER = 1e30
 
 
-class Experiments(NamedTuple):
-    model: Model
-    start: float
-    columns: dict[str, Any]
-    """The parameters that differ by experiment, each [experiment]."""
-    saves: Any
-    data: dict[str, Any]
-    """Each [experiment, time], as `saves` is."""
-    loss: Formula
-    outputs: list[str]
-    places: Any
-    """The experiment, the save time and the output of each measurement."""
-    warnings: list[str]
-
-
-def input_for(parameter: str) -> str:
-    return f"estimate({parameter})"
-
-
-def import_problem(given: PetabFiles) -> Experiments:
-    return _imported(tuple(given.files.items()))
-
-
-@functools.lru_cache(maxsize=8)
-def _imported(files: tuple[tuple[str, str], ...]) -> Experiments:
-    problem = read_problem(PetabFiles.model_construct(files=dict(files)))
-
-    with LOCK:
-        return _Builder(problem).build()
-
-
-class _Builder:
+class Builder:
     def __init__(self, problem: Description) -> None:
         self._problem, self._draft = problem, Draft(FIELD)
         self._document = read_document(problem.sbml, FIELD)
@@ -152,7 +118,7 @@ class _Builder:
 
     def _outside_the_model(self) -> set[str]:
         formulas = (f for each in self._problem.observables.values() for f in each[:2])
-        used = {str(symbol) for f in formulas for symbol in getattr(f, "free_symbols", ())}
+        used = {symbol for f in formulas for symbol in getattr(f, "symbols", ())}
         return used - self._symbols.declared.keys()
 
     def _parameter(self, name: str) -> Any:

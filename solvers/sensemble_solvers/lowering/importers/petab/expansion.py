@@ -8,9 +8,13 @@ import numpy as np
 
 from .... import devices
 from ....errors import JobError, quote, suggest
+from ....formats.disk_cache import kept
+from ....formats.extras import require
 from ....formats.petab.description import Description
-from ....formats.petab.reading import read_problem
+from ....formats.petab.files import FIELD
+from ....formats.petab.reading import LIBRARIES, read_problem
 from ....formats.petab.scales import TO_SCALE, unusable_nominals
+from ....formats.sbml.document import LOCK
 from ....problem import Block
 from ....spec import Job, Loss, Solver, Time
 from ....spec.sources import PetabFiles
@@ -18,6 +22,8 @@ from ...ensemble.members import Members
 from ...layout import Layout, Shapes
 from ...tolerances import lower_rtol
 from ..origin import Origin
+from . import imported
+from .imported import input_for
 from .phases import ATOL, REACH
 
 _SHORT_REACH, _LEAST_REACH, _MOST_REACH = 1e3, 3e7, 1e11
@@ -72,13 +78,25 @@ class Experiments(Layout):
         return found | {name: array[:, :, None] for name, array in picked.items()}
 
 
+def import_problem(given: PetabFiles) -> imported.Experiments:
+    return _imported(tuple(given.files.items()))
+
+
+@kept(8, *LIBRARIES)
+def _imported(files: tuple[tuple[str, str], ...]) -> imported.Experiments:
+    problem = read_problem(PetabFiles.model_construct(files=dict(files)))
+    require("libsbml", FIELD)
+    from .building import Builder
+
+    with LOCK:
+        return Builder(problem).build()
+
+
 def expand_petab(
     job: Job, members: Members, dtype: str, is_fit: bool
 ) -> tuple[Job, Members, Origin]:
     assert isinstance(job.petab, PetabFiles)
     problem, analysis = read_problem(job.petab), job.analysis
-    from .building import import_problem, input_for  # Only now are its libraries known to be there.
-
     found, estimated = import_problem(job.petab), list(problem.estimated)
     if analysis.kind == "vjp" or analysis.loss or analysis.data or job.outputs:
         raise JobError(

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any
 
 from ....errors import JobError, quote
-from ....formats.petab.description import Description, Measurement
+from ....formats.petab.description import Description, Measurement, graph_of
 from ....formats.petab.files import FIELD
 from ....formats.petab.scales import LOGARITHM_OF_BASE
 from ....symbolic.formulas import Formula, named
 from ....symbolic.functions import call
 from ....symbolic.graph import Expr, where
 from ..draft import Draft
-from .formulas import graph_of
 
 _Column = Callable[[Measurement], float]
 

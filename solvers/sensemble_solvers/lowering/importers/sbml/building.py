@@ -1,13 +1,12 @@
 """The plain model for one way of using an SBML model."""
 
-import functools
 from typing import NamedTuple
 
+from ....formats.disk_cache import kept
 from ....formats.sbml.document import LOCK
 from ....formats.sbml.names import FIELD, symbols_of
 from ....spec import Model
 from ..draft import Draft
-from .system import Changes, System
 
 
 class Imported(NamedTuple):
@@ -28,10 +27,12 @@ class Uses(NamedTuple):
     as_amounts: tuple[str, ...]
 
 
-@functools.lru_cache(maxsize=16)
+@kept(16, "libsbml")
 def import_model(text: str, uses: Uses) -> Imported:
     with LOCK:
         symbols, _document = symbols_of(text)
+        from .system import Changes, System  # Only now is libsbml known to be there.
+
         changes = Changes(
             uses.start,
             replaced=dict(uses.replaced),

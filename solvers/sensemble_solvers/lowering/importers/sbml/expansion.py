@@ -11,14 +11,13 @@ from ...model.equations import constant_value
 from ..draft import NO_STATE
 from ..origin import Origin
 from ..usage import names_used
+from .building import Uses, import_model
 
 
 def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Members, Origin]:
     given, analysis = job.model, job.analysis
     text = given.sbml_text or ""
     names = names_of(text)
-    from .building import Uses, import_model  # Only now is libsbml known to be there.
-
     # The job may add parameters for its own doses, events or loss.
     own = [name for name in given.parameters if name not in names.settable]
     _require_used(job, own, names.settable)

@@ -1,17 +1,47 @@
 """Code for a CPU: a member in each lane of a vector, and a workspace that ends with the tape."""
 
+import re
 from collections.abc import Callable
 
 from ...ir.code import Array, Code
 from ...ir.values import INDEX, Lanes, Type
 
 WORKSPACE_ALIGNMENT = 64
+_MODULE_CHARACTERS = 400_000
 _CALLS_THROUGH_TABLE = '!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}'
 """With `nonlazybind`: the loader reserves no room for the stubs of direct calls, and aborts."""
 
 
 class VectorCode(Code):
     is_vector, alignment = True, WORKSPACE_ALIGNMENT
+
+    def __init__(
+        self, dtype: str, lanes: int, hand_over: Callable[[str, bool], None] | None = None
+    ) -> None:
+        """With `hand_over`, pieces go there in modules of their own, told whether they are hot."""
+        super().__init__(dtype, lanes)
+        self._hand_over, self._pieces = hand_over, {True: list[str](), False: list[str]()}
+
+    def piece(self, name: str, body: Callable[..., None], *args: Lanes, is_hot: bool) -> None:
+        is_new = name not in self._functions
+        self.subroutine(name, body, *args)
+        if self._hand_over and is_new:
+            text = self._functions[name].replace("define internal", "define", 1)
+            head = text.partition(" noinline")[0].replace("define", "declare", 1)
+            self._functions[name] = f"{head} nonlazybind"
+            self._pieces[is_hot].append(text)
+            if sum(map(len, self._pieces[is_hot])) > _MODULE_CHARACTERS:
+                self._hand_pieces_over(is_hot)
+
+    def _hand_pieces_over(self, is_hot: bool) -> None:
+        if self._hand_over and (texts := self._pieces[is_hot]):
+            seen = {re.findall(r"@([\w.]+)", text[:200])[0] for text in texts}
+            for text in texts:  # It grows by what its functions call.
+                called = sorted(set(re.findall(r"@([\w.]+)", text)) - seen)
+                seen.update(called)
+                texts += [self._functions[name] for name in called]
+            self._hand_over("\n".join([*texts, _CALLS_THROUGH_TABLE]), is_hot)
+            texts.clear()
 
     def __str__(self) -> str:
         return "\n".join([*self._functions.values(), _CALLS_THROUGH_TABLE])
@@ -36,6 +66,8 @@ class VectorCode(Code):
         self._define(f"void @{name}", name, body, [])
         for define in self._postponed.values():
             define()
+        for is_hot in self._pieces:
+            self._hand_pieces_over(is_hot)
 
     def _definition(self, signature: str, lines: list[str]) -> str:
         return "\n".join([f"define {signature} noinline nounwind {{", *lines, "ret void\n}"])

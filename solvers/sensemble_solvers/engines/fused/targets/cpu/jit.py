@@ -3,10 +3,13 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite
 from llvmlite import binding as llvm
+
+from .....compiler import Order, compile_one
+from .....compiler.backend import target_machine
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -35,38 +38,27 @@ def host() -> Processor:
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, compiler)
 
 
-def _machine(processor: Processor) -> Any:
-    # The JIT's default, the large code model, spends an instruction on each constant's address.
-    return llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
-    )
+def order(source: str, processor: Processor, effort: int = 2) -> Order:
+    """The code arrives vectorised and without repeats, so a few cheap passes are enough."""
+    passes = ("sroa", "instruction_combine", "loop_rotate", "simplify_cfg")
+    return Order(source, passes, *processor[:3], effort)
 
 
 def compile_object(source: str, processor: Processor) -> bytes:
-    """The code arrives vectorised and without repeats, so a few cheap passes are enough."""
-    machine = _machine(processor)
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_loop_rotate_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        return bytes(machine.emit_object(module))
+    return compile_one(order(source, processor))
 
 
 class Library:
     """Loaded machine code, which is freed with this object."""
 
-    def __init__(self, machine_code: bytes) -> None:
+    def __init__(self, *objects: bytes) -> None:
         # llvmlite's memory manager keeps the sections together, as the small code model needs.
         self._engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly(""), _machine(host()), use_lmm=True
+            llvm.parse_assembly(""), target_machine(*host()[:3], 2), use_lmm=True
         )
-        self._machine_code = machine_code
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+        self._objects = objects
+        for machine_code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
         self._engine.finalize_object()
 
     def function(self, name: str) -> Callable[[int, int], None]:

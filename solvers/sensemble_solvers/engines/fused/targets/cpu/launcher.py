@@ -1,5 +1,6 @@
 """A compiled kernel: where it comes from, and how it runs on all the cores."""
 
+import marshal
 import math
 import sys
 import threading
@@ -9,15 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .....compiler import Compilation
 from .....devices import Transfers
+from .....formats.disk_cache import KERNELS
 from .....machine import adjoint_budget, usable_cores
 from .....problem import Batch, Problem
 from .....spaces import compiling
-from ... import disk_cache
 from ...codegen.layout import ENTRY, Plan, Table, array_positions, result_types
 from ...writer import write_kernel
 from .code import WORKSPACE_ALIGNMENT, VectorCode
-from .jit import Library, compile_object, host
+from .jit import Library, compile_object, host, order
 
 _REPORT_SECONDS = 0.1
 _MOST_GROUPS_IN_A_SHARE = 64
@@ -38,6 +40,32 @@ def lane_count(problem: Problem, adjoint: bool, dtype: str) -> int:
     components = len(problem.rates) * (2 if adjoint else 1 + len(problem.wrt))
     vectors = 2 if components <= _MOST_COMPONENTS_FOR_TWO_VECTORS else 1
     return vectors * host().vector_bytes // np.dtype(dtype).itemsize
+
+
+def object_file(problem: Problem, method: str, adjoint: bool, dtype: str) -> bytes:
+    """The kernel in one piece."""
+    code = VectorCode(dtype, lane_count(problem, adjoint, dtype))
+    return compile_object(str(write_kernel(code, problem, method, adjoint)), host())
+
+
+def _build(
+    problem: Problem, method: str, adjoint: bool, dtype: str, lanes: int
+) -> tuple[int, int, list[bytes]]:
+    """The bytes of workspace and of reserve, and the object files."""
+    with Compilation() as compilation:
+
+        def hand_over(source: str, is_hot: bool) -> None:
+            compilation.add(
+                order(
+                    source,
+                    host(),
+                    effort=int(__import__("os").environ.get("EF", 1)) if is_hot else 0,
+                )
+            )
+
+        code = write_kernel(VectorCode(dtype, lanes, hand_over), problem, method, adjoint)
+        compilation.add(order(str(code), host()))
+        return code.workspace_bytes, code.reserved_bytes, compilation.results()
 
 
 class _Pace(NamedTuple):
@@ -76,17 +104,13 @@ class CpuKernel:
         lanes = lane_count(problem, adjoint, dtype)
         self._lanes = min(lanes, most_lanes or lanes)
         kind = (method, adjoint, dtype, self._lanes)
-        key = repr((problem.fingerprint, *kind, disk_cache.code_version(), host()))
-        if (stored := disk_cache.read(key)) is None:
-            code = write_kernel(VectorCode(dtype, self._lanes), problem, method, adjoint)
-            sizes = code.workspace_bytes.to_bytes(8) + code.reserved_bytes.to_bytes(8)
-            stored = sizes + compile_object(str(code), host())
-            disk_cache.write(key, stored)
-        self._workspace_bytes = int.from_bytes(stored[:8])
-        self._reserved_bytes = int.from_bytes(stored[8:16])
-        self._quick_steps = _QUICK_WORK // (len(stored) + self._workspace_bytes)
-        self.object_code = stored[16:]
-        self._library = Library(self.object_code)
+        key = repr((problem.fingerprint, *kind, host()))
+        if (stored := KERNELS.read(key)) is None:
+            KERNELS.write(key, stored := marshal.dumps(_build(problem, *kind)))
+        self._workspace_bytes, self._reserved_bytes, objects = marshal.loads(stored)
+        self._code_bytes = len(stored)
+        self._quick_steps = _QUICK_WORK // (self._code_bytes + self._workspace_bytes)
+        self._library = Library(*objects)
         self._entry, self.address = self._library.function(ENTRY), self._library.address(ENTRY)
 
     def __call__(
@@ -119,7 +143,7 @@ class CpuKernel:
     def _narrow(self, lanes: int) -> "CpuKernel | None":
         """The same with fewer lanes, once idle lanes have cost as much as compiling it will."""
         if lanes not in self._narrower:
-            if self._idle_seconds < len(self.object_code) / _CODE_BYTES_A_SECOND:
+            if self._idle_seconds < self._code_bytes / _CODE_BYTES_A_SECOND:
                 return None
             kind = (self._method, self._is_adjoint, self._dtype, lanes)
             self._idle_seconds = 0

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from ..... import devices
 from .....errors import DeviceFullError
+from .....formats.disk_cache import KERNELS
 from .....machine import card_adjoint_budget
 from .....problem import Batch, Block, Problem
-from ... import disk_cache
 from ...codegen.layout import ENTRY, Plan, Strided, Table, array_positions, result_types
 from . import arrays
 from .code import BLOCK, ThreadCode
@@ -45,12 +45,12 @@ _NEEDS = struct.Struct("<qq??")
 
 
 def load(card: Card, key: object, write: Callable[[], ThreadCode]) -> tuple[Function, Needs]:
-    name = repr((key, disk_cache.code_version(), llvmlite.__version__, str(card)))
-    if (stored := disk_cache.read(name)) is None:
+    name = repr((key, llvmlite.__version__, str(card)))
+    if (stored := KERNELS.read(name)) is None:
         code = write()
         is_once = code.solves_one_member and not code.reserved_bytes
         needs = _NEEDS.pack(code.reserved_bytes, code.global_bytes, code.words_by_value, is_once)
-        disk_cache.write(name, stored := needs + card.assemble(compile_ptx(code)))
+        KERNELS.write(name, stored := needs + card.assemble(compile_ptx(code)))
     return Function(card, stored[_NEEDS.size :], ENTRY, BLOCK), Needs(*_NEEDS.unpack_from(stored))
 
 

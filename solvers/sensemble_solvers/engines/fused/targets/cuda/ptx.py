@@ -1,10 +1,6 @@
 """From a problem to PTX, which the driver assembles for whichever card it has."""
 
-import functools
-from typing import Any
-
-from llvmlite import binding as llvm
-
+from .....compiler import Order, compile_one
 from .....problem import Problem
 from ...codegen.layout import word_count
 from ...writer import write_kernel
@@ -30,41 +26,10 @@ def write_threads(problem: Problem, method: str, adjoint: bool, dtype: str) -> T
 
 
 def compile_ptx(code: ThreadCode) -> str:
-    machine = _machine()
-    with llvm.create_context() as context, llvm.parse_assembly(str(code), context) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        optimise(module, machine, code.in_registers)
-        return str(machine.emit_assembly(module))
-
-
-def optimise(module: Any, machine: Any, in_registers: bool) -> None:
     """The first SROA frees the arrays' addresses, and the second their entries."""
-    passes = llvm.create_new_module_pass_manager()
-    if in_registers:
-        passes.add_always_inliner_pass()
-        passes.add_global_dead_code_eliminate_pass()
-        passes.add_sroa_pass()
-        passes.add_sccp_pass()
-    for _ in range(1 + in_registers):
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
-    if in_registers:
-        passes.add_jump_threading_pass()
-        passes.add_aggressive_dce_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-
-
-def _machine() -> Any:
-    _load_targets()
-    processor = "sm_{}{}".format(*OLDEST_CARD)
-    return llvm.Target.from_triple(_TRIPLE).create_target_machine(processor, "+ptx60", opt=2)
-
-
-@functools.cache
-def _load_targets() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    passes: tuple[str, ...] = ("sroa", "instruction_combine", "simplify_cfg")
+    if code.in_registers:
+        inlining = ("always_inliner", "global_dead_code_eliminate", "sroa", "sccp")
+        passes = (*inlining, *passes, *passes, "jump_threading", "aggressive_dce")
+    target = (_TRIPLE, "sm_{}{}".format(*OLDEST_CARD), "+ptx60", 2)
+    return compile_one(Order(str(code), (*passes, "loop_rotate", "simplify_cfg"), *target)).decode()

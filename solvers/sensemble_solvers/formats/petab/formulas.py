@@ -1,15 +1,14 @@
-"""SymPy's expressions, as graphs."""
+"""SymPy's expressions, as graphs over their names."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import sympy
 
-from ....errors import JobError
-from ....formats.petab.files import FIELD
-from ....symbolic.functions import FUNCTIONS, call
-from ....symbolic.graph import NAN, Expr, apply, as_expr, number, where
+from ...symbolic.formulas import named
+from ...symbolic.functions import FUNCTIONS, call
+from ...symbolic.graph import NAN, Expr, apply, number, where
+from .description import UNSUPPORTED
 
 _FOLDED = {"Add": "add", "Mul": "multiply", "Min": "minimum", "Max": "maximum"}
 _FOLDED |= {"And": "logical_and", "Or": "logical_or", "Pow": "pow"}
@@ -21,20 +20,20 @@ _FOLDED |= {
 }
 
 
-def graph_of(formula: Any, value_of: Callable[[str], Any]) -> Expr:
+def translated(formula: Any) -> Expr:
     if not isinstance(formula, sympy.Basic):
         return number(formula)
     if formula.is_Symbol:
-        return as_expr(value_of(str(formula)))
+        return named(str(formula))
     if not formula.args:
         return number(bool(formula) if formula.is_Boolean else float(formula))
     kind = type(formula).__name__
     if kind == "Piecewise":
         value = NAN
         for own, condition in reversed(formula.args):
-            value = where(graph_of(condition, value_of), graph_of(own, value_of), value)
+            value = where(translated(condition), translated(own), value)
         return value
-    args = [graph_of(arg, value_of) for arg in formula.args]
+    args = [*map(translated, formula.args)]
     if kind in _FOLDED:
         return functools.reduce(functools.partial(apply, _FOLDED[kind]), args)
     if kind == "log" and len(args) == 2:
@@ -43,4 +42,4 @@ def graph_of(formula: Any, value_of: Callable[[str], Any]) -> Expr:
         return ~args[0]
     if (name := "where" if kind == "ITE" else kind.lower()) in FUNCTIONS:
         return call(name, *args)
-    raise JobError(FIELD, f"a formula uses {kind}, which is not supported. Write it another way.")
+    return named(UNSUPPORTED + kind)
