@@ -114,9 +114,9 @@ class Problem:
         found = sparse_jacobian(self.rates, [*symbols("state", len(self.rates)), TIME])
         unbounded: set[Expr] = set()
         for node in walk(found.values()):
-            if node.args and moves(node):
-                if not (_is_polynomial(node) and unbounded.isdisjoint(node.args)):
-                    unbounded.add(node)
+            is_bounded = _is_polynomial(node) and unbounded.isdisjoint(node.args)
+            if node.args and moves(node) and not is_bounded:
+                unbounded.add(node)
         return {at: where(is_finite(x), x, 0) if x in unbounded else x for at, x in found.items()}
 
     def result_shapes(self, save_count: int) -> dict[str, tuple[int, ...]]:

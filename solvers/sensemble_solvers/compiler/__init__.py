@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import contextvars
-import importlib.util
 import os
 import pickle
 import subprocess
@@ -12,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self, cast
 
 from ..machine import usable_cores
 
@@ -45,19 +44,18 @@ def watched(pulse: Callable[[], None]) -> Iterator[None]:
 
 class _Helper:
     def __init__(self) -> None:
-        found = importlib.util.find_spec("llvmlite")
-        assert found and found.origin
+        import llvmlite
+
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-S", str(Path(__file__).with_name("backend.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": str(Path(found.origin).parents[1])},
+            env=os.environ | {"PYTHONPATH": str(Path(llvmlite.__file__).parents[1])},
         )
 
     def ask(self, order: Order) -> bytes | str | None:
         """Machine code, or LLVM's complaint. None if the process has ended."""
-        sent, received = self._process.stdin, self._process.stdout
-        assert sent and received
+        sent, received = cast(tuple[IO[bytes], ...], (self._process.stdin, self._process.stdout))
         try:
             pickle.dump(tuple(order), sent)
             sent.flush()

@@ -17,7 +17,7 @@ from .environment import Environment
 from .expressions import Evaluator, cost
 from .steady import SEEDS, Directions
 
-_PIECE_COST = 700
+_PIECE_COST, _STORE_COST = 900, 3
 _MOST_UNROLLED_NODES = 600
 
 Sink = Callable[["Call", Lanes], None]
@@ -80,7 +80,7 @@ class Program:
                     self._home[node] = piece = with_room(cost(node))
                     piece.nodes.append(node)
             if sink:
-                piece = with_room(1)
+                piece = with_room(_STORE_COST)
                 piece.writes.setdefault(len(piece.nodes), []).append((root, sink))
         return pieces
 

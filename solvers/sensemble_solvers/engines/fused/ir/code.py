@@ -159,7 +159,7 @@ class Code(ABC):
         self.write(f"call fastcc void @{name}({passed})")
 
     def piece(self, name: str, body: Callable[..., None], *args: Lanes, is_hot: bool) -> None:
-        """A subroutine that is part of a long run of straight code, and is called from one place."""
+        """A subroutine that is part of a long run of straight code."""
         self.subroutine(name, body, *args)
 
     def _define(self, head: str, name: str, body: Callable[..., None], args: list[Lanes]) -> None:

@@ -27,7 +27,7 @@ class Type(NamedTuple):
     lanes: int = 0
     """0 for a scalar."""
 
-    @functools.cache
+    @functools.cache  # noqa: B019 - There are few types.
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
 

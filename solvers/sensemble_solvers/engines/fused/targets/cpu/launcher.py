@@ -32,6 +32,8 @@ _SHORT_SECONDS = 0.02
 _CODE_BYTES_A_SECOND = 300_000
 """About what the compiler writes."""
 _MOST_KEPT_BYTES = 1 << 20
+_LONG_MODULE = 1_000_000
+"""In characters of IR."""
 NARROW_LANES = (4, 8)
 
 
@@ -51,20 +53,18 @@ def object_file(problem: Problem, method: str, adjoint: bool, dtype: str) -> byt
 def _build(
     problem: Problem, method: str, adjoint: bool, dtype: str, lanes: int
 ) -> tuple[int, int, list[bytes]]:
-    """The bytes of workspace and of reserve, and the object files."""
+    """The bytes of workspace and of reserve, and the object files.
+
+    Long runs of straight code gain nothing from LLVM's full effort, and cold ones need none.
+    """
     with Compilation() as compilation:
 
         def hand_over(source: str, is_hot: bool) -> None:
-            compilation.add(
-                order(
-                    source,
-                    host(),
-                    effort=int(__import__("os").environ.get("EF", 1)) if is_hot else 0,
-                )
-            )
+            compilation.add(order(source, host(), effort=int(is_hot)))
 
         code = write_kernel(VectorCode(dtype, lanes, hand_over), problem, method, adjoint)
-        compilation.add(order(str(code), host()))
+        source = str(code)
+        compilation.add(order(source, host(), 1 if len(source) > _LONG_MODULE else 2))
         return code.workspace_bytes, code.reserved_bytes, compilation.results()
 
 
@@ -124,15 +124,17 @@ class CpuKernel:
         if lanes and (narrow := self._narrow(lanes)):
             return narrow(batch, report, transfers, into)
         results, began = into or self.allocate(batch), time.perf_counter()
-        plan, groups = self.plan(batch), -(-batch.count // self._lanes)
+        groups = -(-batch.count // self._lanes)
         threads = min(usable_cores(), groups) if groups > 1 else 1
+        plan = self.plan(batch)
         steps = self._steps_in_this_thread(batch, groups, threads)
         if steps:
             table = self._quick_table(batch, results, Plan(plan.share, steps, *plan[2:]))
             self._work(table, plan)
         if not steps or (most := _most_steps(batch, results)) >= steps < batch.max_steps:
             share = min(max(groups // (64 * threads), 1), _MOST_GROUPS_IN_A_SHARE) * self._lanes
-            began, plan = time.perf_counter(), plan._replace(share=share)
+            began, plan = time.perf_counter(), self.plan(batch, shares=usable_cores() // threads)
+            plan = plan._replace(share=share)
             self._run_on_threads(self.table(batch, results, plan), plan, threads, report)
             most = _most_steps(batch, results)
         seconds = time.perf_counter() - began
@@ -151,8 +153,9 @@ class CpuKernel:
                 self._narrower[lanes] = CpuKernel(self._problem, *kind)
         return self._narrower[lanes]
 
-    def plan(self, batch: Batch, most_budget: int = sys.maxsize) -> Plan:
-        budget = min(adjoint_budget(), most_budget) if self._is_adjoint else 0
+    def plan(self, batch: Batch, most_budget: int = sys.maxsize, shares: int = 1) -> Plan:
+        """With `shares`, a thread's tape takes the budgets of idle cores too."""
+        budget = min(shares * adjoint_budget(), most_budget) if self._is_adjoint else 0
         tape = (self._workspace_bytes, self._reserved_bytes + budget, budget)
         return Plan(batch.count, batch.max_steps, *tape)
 
