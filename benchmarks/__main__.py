@@ -11,7 +11,7 @@ import sys
 PINNED = dict.fromkeys(
     ("race", "stiff", "gradients", "sizes", "precision", "nuts", "biology", "answers"), True
 )
-PINNED |= dict.fromkeys(("routing", "scaling", "service", "cluster"), False)
+PINNED |= dict.fromkeys(("collection", "routing", "scaling", "service", "cluster"), False)
 
 
 def run_in_turn(names):

@@ -5,9 +5,6 @@
 
 import logging
 import os
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
 from functools import partial
@@ -25,13 +22,10 @@ FOLDER = Path(os.environ.get("SENSEMBLE_PETAB_PROBLEMS", "../shared/data/petab-p
 TOLERANCES = 10 ** np.arange(-3, -11, -0.5)
 SHARE = 1e-4
 """Of the relative tolerance, for the absolute one."""
-VECTORS = 256
-FIRST_RESULT = """
-import sys, warnings, sensemble
-warnings.simplefilter("ignore")
-problem = sensemble.load_petab(sys.argv[1])
-problem.objective(problem.nominal)
-"""
+_SECONDS_TO_WARM_UP = 5
+"""A narrower kernel is compiled once idle lanes have cost as much."""
+VECTORS, COPIES = 8, 32
+"""AMICI takes seconds for each reference, so a batch holds the same vectors many times."""
 
 
 def path_of(name):
@@ -72,23 +66,23 @@ def solves(name, petab_problem):
         runner.integrator.relative_tolerance = tolerance
         runner.integrator.absolute_tolerance = SHARE * tolerance
         found = []
-        for row, start in zip(members, known[: len(members)], strict=True):
+        for row in members:
             runner.reset()
             runner.model.setGlobalParameterValues(places, row)
-            runner.model.setFloatingSpeciesAmounts(start)
+            runner.model.setFloatingSpeciesAmounts(known[row.tobytes()])
             found.append(np.array(runner.simulate(0, end, 20)))
         return np.array(found)
 
     spread = np.random.default_rng(0).normal(0, 0.1, (2048, len(columns)))
     members = np.array([float(values[each]) for each in columns]) * np.exp(spread)
-    known = starts(members)
-    wanted = peer(1e-12, members[:16])
-    scale = abs(wanted).max(axis=1, keepdims=True) + 1e-6 * abs(wanted).max()
+    known = dict(zip(map(np.ndarray.tobytes, members), starts(members), strict=True))
+    wanted, label = peer(1e-12, members), f"{name.partition('_')[0]} solve"
+    floor = 1e-6 * abs(wanted).max()
 
-    def error(found):
-        return np.max(abs(found - wanted) / scale)
+    def error(found, wanted):
+        return np.max(abs(found - wanted) / (abs(wanted).max(axis=1, keepdims=True) + floor))
 
-    Contest(f"{name.partition('_')[0]} solve", members[:16], error, 1e-5, TOLERANCES).run(
+    Contest.over(label, members, wanted, error, 1e-5, TOLERANCES, few=16).run(
         [
             Contender("Sensemble", [("method auto", partial(partial, ours))], members),
             Contender("libroadrunner", [("CVODE", partial(partial, peer))], members[:128]),
@@ -115,13 +109,15 @@ def gradients(name, petab_problem):
     began, output = time.perf_counter(), cache_directory() / "amici" / name
     was_built = output.is_dir()
     model = import_petab_problem(petab_problem, output, model_name=name, verbose=False)
-    built = "" if was_built else f" AMICI took {time.perf_counter() - began:.0f} s to build it."
+    built = "" if was_built else f"AMICI built {name} in {time.perf_counter() - began:.0f} s."
     problem = sensemble.load_petab(path_of(name))
 
-    def ours(tolerance):
+    def ours(tolerance, at_once=False):
         solver = {"rtol": tolerance, "atol": SHARE * tolerance}
         own = sensemble.load_petab(path_of(name), solver=solver)
-        return lambda members: np.column_stack(own.objective(members))
+        if at_once:
+            return lambda members: np.column_stack(own.objective(members))
+        return lambda members: np.array([np.append(*own.objective(row)) for row in members])
 
     def peer(method, tolerance, members):
         solver, rows, seconds = model.create_solver(), [], 0
@@ -146,9 +142,9 @@ def gradients(name, petab_problem):
 
     spread = np.random.default_rng(0).normal(0, 0.05, (VECTORS, len(problem.nominal)))
     members = problem.nominal + spread
-    wanted = peer(SensitivityMethod.forward, 1e-10, members[:2])[0]
+    wanted = peer(SensitivityMethod.forward, 1e-10, members)[0]
 
-    def error(found):
+    def error(found, wanted):
         """Of the loss, and of the gradient beside its largest entry."""
         misses = abs(found - wanted)
         return np.max(
@@ -164,22 +160,18 @@ def gradients(name, petab_problem):
         )
         for mode in ("forward", "adjoint")
     ]
-    Contest(f"{name.partition('_')[0]} gradient", members[:2], error, 1e-4, TOLERANCES).run(
+    label, batch = f"{name.partition('_')[0]} gradient", np.tile(members, (COPIES, 1))
+    alone, began = ours(1e-4), time.perf_counter()
+    while time.perf_counter() - began < _SECONDS_TO_WARM_UP:
+        alone(members)
+    Contest.over(label, members, wanted, error, 1e-4, TOLERANCES, few=2).run(
         [
-            Contender("Sensemble", [("method and mode auto", ours)], members),
+            Contender("Sensemble", [("one vector a call", ours)], members),
+            Contender("Sensemble", [("256 vectors a call", partial(ours, at_once=True))], batch),
             Contender("AMICI", modes, members[:2]),
         ]
     )
     return built
-
-
-def first_result(name):
-    with tempfile.TemporaryDirectory() as cache:
-        began, environment = time.perf_counter(), os.environ | {"SENSEMBLE_CACHE_DIR": cache}
-        subprocess.run(
-            [sys.executable, "-c", FIRST_RESULT, path_of(name)], check=True, env=environment
-        )
-    return f"{name}: from the file to the first gradient in {time.perf_counter() - began:.1f} s."
 
 
 def main():
@@ -195,6 +187,5 @@ def main():
     for name in NAMES:
         petab_problem = petab.v1.Problem.from_yaml(path_of(name))
         solves(name, petab_problem)
-        built = gradients(name, petab_problem)
-        remarks.append(first_result(name) + built)
+        remarks.append(gradients(name, petab_problem))
     print("", *remarks, sep="\n")

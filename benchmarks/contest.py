@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -45,6 +46,23 @@ class Contest:
     """Of an answer for the `checked` members."""
     target: float
     tolerances: np.ndarray
+    sample: "Contest | None" = None
+    """Of a few members. A tolerance that fails there need not be tried on all."""
+
+    @classmethod
+    def over(cls, name, members, wanted, distance, target, tolerances, few=128):
+        """The error is `distance(found, wanted)`, over all the members."""
+
+        def of(rows, sample=None):
+            error = partial(distance, wanted=wanted[rows])
+            return cls(name, members[rows], error, target, tolerances, sample)
+
+        return of(slice(None), of(np.linspace(0, len(members) - 1, few).astype(int)))
+
+    def achieved(self, solve):
+        if self.sample and not (error := self.sample.achieved(solve)) <= self.target:
+            return error
+        return self.error(solve(self.checked))
 
     def best_entry(self, contender):
         """The fastest configuration, each at the loosest tolerance that reaches the target."""
@@ -54,7 +72,7 @@ class Contest:
             method = label.rstrip("0123456789")
             for tolerance in self.tolerances[loosest.get(method, 1) >= self.tolerances]:
                 solve = prepare(tolerance)
-                if (achieved := self.error(solve(self.checked))) <= self.target:
+                if (achieved := self.achieved(solve)) <= self.target:
                     entries.append(Entry(contender, label, tolerance, achieved, solve))
                     loosest[method] = tolerance
                     break

@@ -8,7 +8,6 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import sensemble
@@ -16,6 +15,7 @@ from sensemble_solvers.formats.job_file import read_job_file
 
 from .contest import HEAD, Contender, Contest, Entry, medians_of
 from .models import lorenz96
+from .reference import complex_steps, final_states
 
 TOLERANCES = 10 ** np.arange(-3, -12, -0.25)
 TARGET = 1e-6
@@ -24,15 +24,15 @@ DOSING = read_job_file(Path(__file__).parents[1] / "examples" / "dosing.yaml")
 SAMPLES = np.array(DOSING["time"]["save"], float)
 
 
-def contest(name, checked, loss):
+def contest(name, members, loss):
     """The error is the largest, relative to the largest entry of a gradient by the logarithms."""
-    nudges = 1e-30j * np.eye(checked.shape[1])
-    wanted = np.array([[loss(row * (1 + by)).imag * 1e30 for by in nudges] for row in checked])
 
-    def error(found):
-        return np.max(abs(found * checked - wanted).max(axis=1) / abs(wanted).max(axis=1))
+    def error(found, wanted):
+        slopes, sizes = wanted[..., 0], wanted[..., 1]
+        return np.max(abs((found - slopes) * sizes).max(axis=1) / abs(slopes * sizes).max(axis=1))
 
-    return Contest(name, checked, error, TARGET, TOLERANCES)
+    wanted = np.stack([complex_steps(loss, members), members], axis=-1)
+    return Contest.over(name, members, wanted, error, TARGET, TOLERANCES, few=256)
 
 
 def ours(job, analysis):
@@ -66,9 +66,9 @@ def many_parameters(size=32):
     def field(_, x, forcing, roll=jnp.roll):
         return (roll(x, -1) - roll(x, 2)) * roll(x, 1) - x + forcing
 
-    def exact(forcing):
-        options = {"args": (forcing, np.roll), "rtol": 1e-12, "atol": 1e-12}
-        return (solve_ivp(field, (0, 1), start + 0j, "DOP853", **options).y[:, -1] ** 2).sum()
+    def exact(members):
+        rates = partial(field, 0, roll=partial(np.roll, axis=0))
+        return (final_states(rates, start, 1, members) ** 2).sum(axis=1)
 
     def peer(solver, forcing, tolerance):
         # With a checkpoint for every step, nothing is computed a third time.
@@ -76,15 +76,15 @@ def many_parameters(size=32):
         end = diffrax_solve(field, solver, (0.0, 1.0), start, forcing, tolerance, **options)
         return (end**2).sum()
 
-    members = np.random.default_rng(0).uniform(7, 9, (4096, size))
+    members = np.random.default_rng(0).uniform(7, 9, (1024, size))
     configurations = [
         (f"{solver.__name__}, chunks of {chunk}", in_chunks(jax.grad(partial(peer, solver)), chunk))
         for solver, chunk in itertools.product(SOLVERS, (8, 64))
     ]
-    gradient, _ = contest("Lorenz 96 gradient", members[:16], exact).run(
+    gradient, _ = contest("Lorenz 96 gradient", members, exact).run(
         [
             Contender("Sensemble", ours(job, analysis), members),
-            Contender("Diffrax", configurations, members[:512]),
+            Contender("Diffrax", configurations, members[:256]),
         ]
     )
     ((_, prepare),) = ours(job, {})
@@ -100,11 +100,18 @@ def many_doses():
         out, back = (clearance + flow) / volume, flow / other
         return library.array([[-ka, 0, 0], [ka, -out, back], [0, flow / volume, -back]])
 
-    def exact(parameters):
-        since = SAMPLES[:, None] - parameters[-1] - 12 * np.arange(14)
-        rates = matrix(parameters, np)
-        levels = [sum(100 * expm(rates * t)[1, 0] for t in row[row.real > 0]) for row in since]
-        return ((np.array(levels) / parameters[2]) ** 2).sum()
+    def exact(members):
+        """A sum of geometric series in the matrix exponential of one interval."""
+        rates = np.array([matrix(row, np) for row in members])
+        between, lag, total = expm(12 * rates), members[:, -1], 0
+        for sample in SAMPLES:
+            doses = int((sample - 1.9) // 12)
+            amounts = np.zeros_like(rates[..., :1])
+            for _ in range(doses + 1):
+                amounts = between @ amounts + [[100], [0], [0]]
+            since = (sample - 12 * doses - lag)[:, None, None]
+            total += ((expm(rates * since) @ amounts)[:, 1, 0] / members[:, 2]) ** 2
+        return total
 
     # Each sample lies in the same interval for every lag here, and no interval has two.
     intervals = ((SAMPLES - 1.9) // 12).astype(int)
@@ -147,7 +154,7 @@ def many_doses():
     typical = np.array(list(DOSING["model"]["parameters"].values()))
     members = typical * np.exp(np.random.default_rng(0).uniform(-0.5, 0.5, (4096, len(typical))))
     analysis = {"kind": "gradient", "loss": {"sum": "concentration^2"}}
-    contest("14 doses, gradient", members[:16], exact).run(
+    contest("14 doses, gradient", members, exact).run(
         [
             Contender("Sensemble", ours(DOSING, analysis), members),
             Contender("Diffrax", configurations, members[:256]),

@@ -12,7 +12,6 @@ from .models import GOODWIN, LORENZ
 from .reference import error, reference
 
 MEMBERS = 2**15
-CHECKED = np.linspace(0, MEMBERS - 1, 128).astype(int)
 TOLERANCES = 10 ** np.arange(-5, -12, -0.125)
 
 
@@ -26,8 +25,8 @@ def race(model, kind):
     if ENGINES["diffeqgpu"].describe().available:
         solvers["Sensemble, diffeqgpu engine"] = partial(ours.configurations, engine="diffeqgpu")
     members = model.members(MEMBERS)
-    measure = partial(error, wanted=reference(model, members[CHECKED], kind))
-    contest = Contest(f"{model.name} {kind}", members[CHECKED], measure, 1e-7, TOLERANCES)
+    wanted = reference(model, members, kind)
+    contest = Contest.over(f"{model.name} {kind}", members, wanted, error, 1e-7, TOLERANCES)
     contest.run(Contender(name, each(model, kind), members) for name, each in solvers.items())
 
 

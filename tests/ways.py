@@ -67,6 +67,8 @@ def ways(every_engine, all_ways):
         methods = ["auto"] if every_engine else []
         if engine == "fused" or all_ways:
             methods = ["auto", STIFF_METHODS[engine]]
+        if engine == "fused" and all_ways:
+            methods += ["dop853", "taylor"]
         for way in (Way(engine, mode, method) for method in methods):
             found.append(pytest.param(way, marks=param.marks, id="-".join(way)))
     return found

@@ -5,7 +5,7 @@ from ..engines import ENGINES
 from ..lowering import Task
 from ..result import Route
 
-_STAGES = {"tsit5": 6, "dop853": 12, "dopri8": 13, "vern7": 10, "vern9": 16}
+_STAGES = {"tsit5": 6, "taylor": 10, "dop853": 12, "dopri8": 13, "vern7": 10, "vern9": 16}
 _STIFF_STAGES = 8
 _EVALUATIONS_AT_DEFAULT_TOLERANCE, _EVALUATIONS_FOR_A_JUMP = 600, 30
 _OPERATIONS_FOR_A_STATE = 12

@@ -16,6 +16,7 @@ from ...spaces import HostSpace
 from ..capabilities import Capabilities, components
 from ..contract import Engine, EngineInfo, Kernel, Speed, Traced, explicit_method, mode_by_size
 from .steppers.methods import METHODS
+from .steppers.methods.choice import reason_for_series
 from .targets.cuda import driver
 
 if TYPE_CHECKING:
@@ -96,9 +97,15 @@ class FusedEngine(Engine):
 
     def route(self, task: Task, device: str) -> Route:
         method, reasons = explicit_method(task, "dop853")
-        if task.job.solver.method == "auto" and task.is_stiff_at_defaults:
-            method = self.stiff_method(task, device)
-            reasons = [f"{method}: the problem is stiff at its nominal parameters"]
+        if task.job.solver.method == "auto":
+            may_expand = method == "dop853" and devices.is_host(device)
+            if task.is_stiff_at_defaults:
+                method = self.stiff_method(task, device)
+                reasons = [f"{method}: the problem is stiff at its nominal parameters"]
+            elif may_expand and (
+                why_so := reason_for_series(task.problem, METHODS["taylor"].order)
+            ):
+                method, reasons = "taylor", [f"taylor: {why_so}"]
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         return Route(self.name, method, mode, device, task.dtype, reasons + why)
 

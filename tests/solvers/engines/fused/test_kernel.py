@@ -12,8 +12,8 @@ import pytest
 
 import sensemble
 from sensemble_solvers.engines import ENGINES
-from sensemble_solvers.engines.fused import disk_cache
 from sensemble_solvers.engines.fused.targets.cpu import grouping, launcher
+from sensemble_solvers.formats import disk_cache
 from sensemble_solvers.memo import Memo
 from tests.jobs import LORENZ, assert_same_arrays, decay, endless, one_state
 
@@ -21,12 +21,11 @@ from tests.jobs import LORENZ, assert_same_arrays, decay, endless, one_state
 @pytest.fixture
 def compiles(monkeypatch, tmp_path):
     """The sources compiled, starting from empty caches."""
-    sources, compile_object = [], launcher.compile_object
+    sources, order = [], launcher.order
     monkeypatch.setenv("SENSEMBLE_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(ENGINES["fused"], "_kernels", Memo(64))
-    monkeypatch.setattr(
-        launcher, "compile_object", lambda *args: sources.append(args[0]) or compile_object(*args)
-    )
+    monkeypatch.setattr(launcher, "_CODE_BYTES_A_SECOND", 1e-9)  # Never a narrower kernel.
+    monkeypatch.setattr(launcher, "order", lambda *args: sources.append(args[0]) or order(*args))
     return sources
 
 
@@ -87,9 +86,9 @@ def test_both_caches_are_bounded(compiles, monkeypatch, tmp_path):
 
     monkeypatch.setattr(disk_cache, "_MOST_BYTES", 2500)
     for age, key in enumerate("abc"):
-        disk_cache.write(key, bytes(1000))
-        os.utime(disk_cache._path(key), (age, age))
-    assert [disk_cache.read(key) is not None for key in "abc"] == [False, True, True]
+        disk_cache.KERNELS.write(key, bytes(1000))
+        os.utime(disk_cache.KERNELS.path(key), (age, age))
+    assert [disk_cache.KERNELS.read(key) is not None for key in "abc"] == [False, True, True]
 
 
 def test_waiting_for_another_threads_compile_can_be_given_up():

@@ -12,12 +12,13 @@ from sensemble_solvers.engines.fused.codegen.system import System
 from sensemble_solvers.engines.fused.ir.code import Array
 from sensemble_solvers.engines.fused.steppers.families import stepper_for
 from sensemble_solvers.engines.fused.steppers.methods import METHODS
+from sensemble_solvers.engines.fused.steppers.norms import Norm
 from sensemble_solvers.engines.fused.targets.cpu.code import VectorCode
 from sensemble_solvers.engines.fused.targets.cpu.jit import Library, compile_object, host
 from tests.jobs import LORENZ, one_state
 
 EXPLICIT = ("tsit5", "dop853")
-DENSE_ORDERS = {"tsit5": 4, "dop853": 7, "rodas4": 3, "rodas5p": 4}
+DENSE_ORDERS = {"tsit5": 4, "dop853": 7, "taylor": 10, "rodas4": 3, "rodas5p": 4}
 STARTS = np.linspace(0, 5, 8)
 
 
@@ -35,7 +36,12 @@ def step_errors(name, lengths, theta):
         table, y, between = Array(code.arguments, 0, code.real), system.array(), system.array()
         t, length, y[0] = table[0], table[1], table[2]
         system.env.direction.value, system.env.origin.value = code.number(1), code.number(0)
-        step = stepper_for(name).step(system, t, t + length, y, system.rates(t, y))
+        stepper = stepper_for(name)
+        norm = Norm(system, stepper.order, stepper.null_rules)
+        norm.rtol.value = norm.atol[0] = code.number(1)
+        for _, scale in norm._scales:
+            scale.value = code.number(1)
+        step = stepper.step(system, t, t + length, y, system.rates(t, y), norm)
         table[0] = step.y_new[0]
         step.dense_output().evaluate(t + theta * length, system.components(), between)
         table[1] = between[0]
@@ -52,7 +58,7 @@ def step_errors(name, lengths, theta):
 @pytest.mark.parametrize("name", METHODS)
 def test_order_of_steps_and_of_dense_output(name):
     tableau = METHODS[name]
-    lengths = {4: 0.02, 5: 0.04, 8: 0.1}[tableau.order] * 1.2 ** np.arange(4)
+    lengths = {4: 0.02, 5: 0.04, 8: 0.1, 10: 0.3}[tableau.order] * 1.2 ** np.arange(4)
     errors = list(step_errors(name, lengths, theta=0.37))
     orders = np.polyfit(np.log(lengths), np.log(errors), 1)[0] - 1
     assert orders == pytest.approx([tableau.order, DENSE_ORDERS[name]], abs=0.5)

@@ -8,7 +8,7 @@ from .tsit5 import TSIT5
 METHODS: dict[str, Tableau | RosenbrockTableau | TaylorSeries] = {
     "tsit5": TSIT5,
     "dop853": DOP853,
-    "taylor": TaylorSeries(order=int(__import__("os").environ.get("P", 10)), boundary=5.0),
+    "taylor": TaylorSeries(order=10, boundary=5.0),
     "rodas4": RODAS4,
     "rodas5p": RODAS5P,
 }

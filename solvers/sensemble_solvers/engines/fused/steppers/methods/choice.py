@@ -1,0 +1,58 @@
+"""Whether `auto` takes the Taylor method, from the operations that a step of each method needs.
+
+The two take about as many steps. A Runge-Kutta step evaluates every function at each of its stages.
+A Taylor step evaluates it once, but each product of two series costs order² / 2 operations.
+"""
+
+import functools
+
+from .....problem import Problem
+from .....symbolic.functions import is_small_power
+from .....symbolic.graph import Expr, moves, walk
+from .dop853 import DOP853
+
+_MOST_OPERATIONS = 400
+"""A series is many times as long as the rates, and would be slow to compile."""
+_SMOOTH_FUNCTIONS = frozenset({"exp", "log", "pow", "sin", "cos"})
+_OPERATIONS_FOR_A_STATE = 100
+"""Of combining the stages."""
+_WORTH_THE_CHANGE = 0.7
+
+
+@functools.lru_cache(maxsize=64)
+def reason_for_series(problem: Problem, order: int) -> str | None:
+    if problem.operations > _MOST_OPERATIONS:
+        return None
+    nodes = [node for node in walk(problem.rates) if node.args and moves(node)]
+    products = [_products(node) for node in nodes]
+    if None in products:
+        return None
+    if not any(products):
+        return "the model is linear, so each term of its series costs one evaluation"
+    # Derivatives triple each product of series, and need no further function.
+    if problem.wrt or not any(map(_is_function, nodes)):
+        return None
+    series = sum(count * order**2 / 2 if count else order for count in products)
+    stages = len(DOP853.stages) * problem.operations + _OPERATIONS_FOR_A_STATE * len(problem.rates)
+    if series + 2 * problem.operations > _WORTH_THE_CHANGE * stages:
+        return None
+    return "it evaluates each power and exponential once a step"
+
+
+def _is_function(node: Expr) -> bool:
+    if node.op == "pow":
+        return not is_small_power(node.args[1].number)
+    return node.op in _SMOOTH_FUNCTIONS
+
+
+def _products(node: Expr) -> int | None:
+    """How many products of series it takes. None if it is better left to the stages."""
+    if node.op in ("add", "subtract", "negative"):
+        return 0
+    if node.op in ("multiply", "divide"):
+        return int(moves(node.args[1]) and (node.op == "divide" or moves(node.args[0])))
+    if node.op == "where" and not moves(node.args[0]):
+        return 0
+    if node.op in _SMOOTH_FUNCTIONS:
+        return 1 if node.op in ("exp", "log") else 2
+    return None
