@@ -28,7 +28,7 @@ _MOST_BYTES = 1 << 18
 _MOST_ROWS = 256
 """No accelerator would win so few."""
 _MOST_NUMBERS = 1 << 20
-_REALS = (float, int, np.float64)
+_REALS = frozenset({float, int, np.float64})
 
 
 class Request(NamedTuple):
@@ -57,9 +57,10 @@ def take_apart(job: Any) -> Request | None:
     rest, parts, parameters = _fields(job), list[Any](), None
 
     def column(given: Any) -> Any:
-        is_listed = type(given) is list and 0 < len(given) <= _MOST_ROWS
-        if is_listed and all(type(entry) in _REALS for entry in given):
-            given = np.array(given, float)
+        if type(given) is list and 0 < len(given) <= _MOST_ROWS:
+            rows = given if type(given[0]) is list else [given]
+            if all(type(row) is list and _REALS.issuperset(map(type, row)) for row in rows):
+                given = np.array(given, float)
         if type(given) is not np.ndarray or given.dtype.kind not in "fiu":
             raise TypeError
         parts.append(given)

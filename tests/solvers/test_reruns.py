@@ -60,10 +60,10 @@ def test_a_result_is_the_callers_to_change(lowerings):
     for array in first.values():
         array[...] = 9
     first.route.reasons.clear()
-    first.outputs.clear()
+    first.labels.output.clear()
     again = sensemble.run(job)
     assert_same_arrays(again, kept)
-    assert (again.route, again.outputs) == (kept.route, ["y"])
+    assert (again.route, again.labels.output) == (kept.route, ["y"])
 
 
 @pytest.mark.parametrize("mode", ["forward", "adjoint"])

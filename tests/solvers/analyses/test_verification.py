@@ -49,7 +49,7 @@ def test_stiff_and_failed_members_each_get_their_due():
     ensemble = {"values": {"k": [1, 1e9, None]}}
     job = decay(model=one_state("k*(cos(t) - y)", k=1), ensemble=ensemble, solver={"verify": 10})
     found = sensemble.run(job).verification
-    assert (found.members, found.method) == (2, "tsit5, rodas4")
+    assert (found.members, found.method) == (2, "dop853, rodas4")
     assert found.states < 1e-5
 
 

@@ -9,7 +9,7 @@ from tests.conformance import MODES, engine_params
 from tests.jobs import LORENZ, TIGHT, decay, lorenz_by_scipy, one_state
 
 ORDERS = {"tsit5": 5, "dop853": 8, "dopri8": 8, "vern7": 7, "vern9": 9, "rodas4": 4, "rodas5p": 5}
-ORDERS["kvaerno5"] = 5
+ORDERS |= {"kvaerno5": 5, "taylor": 10}
 engines = pytest.mark.parametrize("engine", engine_params())
 modes = pytest.mark.parametrize(("engine", "mode"), MODES)
 

@@ -66,7 +66,7 @@ def test_every_engine(engine, seed, method):
     check(engine, method, seed, states=3, parameters=3)
 
 
-@pytest.mark.parametrize("method", ["tsit5", "dop853"])
+@pytest.mark.parametrize("method", ["tsit5", "dop853", "taylor"])
 @pytest.mark.parametrize(("seed", "size"), [*enumerate([1, 2, 2, 3, 4, 5, 9, 14])])
 @pytest.mark.slow
 def test_fused_on_either_side_of_its_unrolling_limits(seed, size, method):

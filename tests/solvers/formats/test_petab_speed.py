@@ -40,12 +40,14 @@ def test_the_first_method_follows_the_nominal_values_and_never_the_members(
     job = {"petab": relaxation(tmp_path, nominal), "solver": {"rtol": 1e-8}}
     for k in (0.5, 1e7):
         result = sensemble.run(job | {"ensemble": {"values": {"k": [k]}}})
-        assert result.route.method == method
+        assert result.labels.method[0] == method
         assert result["y"].item() == pytest.approx(1 + np.exp(-2 * k), 1e-7)
 
 
 @pytest.mark.slow
-def test_a_second_process_imports_no_reader_until_a_file_changes(tmp_path):
+def test_a_second_process_imports_no_reader_until_a_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("SENSEMBLE_CACHE_DIR", str(tmp_path / "cache"))
+
     def in_another_process(seen):
         command = [sys.executable, "-c", IN_ANOTHER_PROCESS, relaxation(tmp_path, 1, seen)]
         loss, *modules = subprocess.check_output(command, text=True).split()

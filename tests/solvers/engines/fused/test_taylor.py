@@ -44,10 +44,10 @@ def test_derivatives_through_a_real_power_and_a_dose(mode):
 
 
 def test_a_power_that_starts_at_zero_has_no_series_there():
-    model = {"states": {"x": 0, "y": 0}, "equations": {"x": 1, "y": "x^1.5"}}
+    model = {"states": {"x": 0, "y": 0}, "equations": {"x": 1, "y": "x^1.3"}}
     result = sensemble.run({"model": model, "time": {"end": 2}, "solver": TIGHT})
     assert (result.route.method, result["status"][0]) == ("taylor", 0)
-    assert result["y"][0, 0, 1] == pytest.approx(2**2.5 / 2.5, 1e-7)
+    assert result["y"][0, 0, 1] == pytest.approx(2**2.3 / 2.3, 1e-7)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from .dop853 import DOP853
 _MOST_OPERATIONS = 400
 """A series is many times as long as the rates, and would be slow to compile."""
 _SMOOTH_FUNCTIONS = frozenset({"exp", "log", "pow", "sin", "cos"})
+_TESTS = frozenset({"less", "greater", "logical_and"})
+"""Those that keep the base of a power from being slightly negative."""
 _OPERATIONS_FOR_A_STATE = 100
 """Of combining the stages."""
 _WORTH_THE_CHANGE = 0.7
@@ -23,11 +25,12 @@ _WORTH_THE_CHANGE = 0.7
 def reason_for_series(problem: Problem, order: int) -> str | None:
     if problem.operations > _MOST_OPERATIONS:
         return None
-    nodes = [node for node in walk(problem.rates) if node.args and moves(node)]
+    moving = [node for node in walk(problem.rates) if node.args and moves(node)]
+    nodes = [node for node in moving if node.op not in _TESTS]
     products = [_products(node) for node in nodes]
     if None in products:
         return None
-    if not any(products):
+    if not any(products) and len(nodes) == len(moving):
         return "the model is linear, so each term of its series costs one evaluation"
     # Derivatives triple each product of series, and need no further function.
     if problem.wrt or not any(map(_is_function, nodes)):
@@ -47,12 +50,10 @@ def _is_function(node: Expr) -> bool:
 
 def _products(node: Expr) -> int | None:
     """How many products of series it takes. None if it is better left to the stages."""
-    if node.op in ("add", "subtract", "negative"):
+    if node.op in ("add", "subtract", "negative", "where"):
         return 0
     if node.op in ("multiply", "divide"):
         return int(moves(node.args[1]) and (node.op == "divide" or moves(node.args[0])))
-    if node.op == "where" and not moves(node.args[0]):
-        return 0
     if node.op in _SMOOTH_FUNCTIONS:
         return 1 if node.op in ("exp", "log") else 2
     return None

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .....compiler import watched
 from .....devices import Transfers
 from .....problem import Batch, Problem, Rows
 from .....spaces import compiling
@@ -45,9 +46,9 @@ class GroupedAdjoint(CpuKernel):
         steps = 1 + results["steps"][trial].reshape(-1, self._lanes)
         saved = seconds * (1 - _COST_OF_SORTING * steps.mean() / steps.max(axis=1).mean())
         if saved > (0 if self._plain else _SECONDS_TO_COMPILE):
-            plain = self._plain_kernel()(
-                _only(batch, rest), lambda _: report(len(trial)), transfers
-            )
+            with watched(lambda: report(len(trial))):
+                kernel = self._plain_kernel()
+            plain = kernel(_only(batch, rest), lambda _: report(len(trial)), transfers)
             rest = rest[np.argsort(-plain["steps"][rest], kind="stable")]
         return super().__call__(
             _only(batch, rest), lambda done: report(len(trial) + done), transfers, results

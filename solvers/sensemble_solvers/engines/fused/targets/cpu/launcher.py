@@ -5,12 +5,13 @@ import math
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .....compiler import Compilation
+from .....compiler import Compilation, watched
 from .....devices import Transfers
 from .....formats.disk_cache import KERNELS
 from .....machine import adjoint_budget, usable_cores
@@ -101,6 +102,7 @@ class CpuKernel:
         self._method, self._positions = method, array_positions(problem)
         self._pace, self._idle_seconds, self._narrower = _Pace(), 0.0, dict[int, CpuKernel]()
         self._last_table: Table | None = None
+        self._last_clock: Callable[[], object] = lambda: None
         lanes = lane_count(problem, adjoint, dtype)
         self._lanes = min(lanes, most_lanes or lanes)
         kind = (method, adjoint, dtype, self._lanes)
@@ -121,7 +123,7 @@ class CpuKernel:
         into: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         lanes = next((n for n in NARROW_LANES if batch.count <= n < self._lanes), None)
-        if lanes and (narrow := self._narrow(lanes)):
+        if lanes and (narrow := self._narrow(lanes, report)):
             return narrow(batch, report, transfers, into)
         results, began = into or self.allocate(batch), time.perf_counter()
         groups = -(-batch.count // self._lanes)
@@ -142,14 +144,14 @@ class CpuKernel:
         self._idle_seconds += seconds * (1 - lanes / self._lanes) if lanes else 0
         return results
 
-    def _narrow(self, lanes: int) -> "CpuKernel | None":
+    def _narrow(self, lanes: int, report: Callable[[int], None]) -> "CpuKernel | None":
         """The same with fewer lanes, once idle lanes have cost as much as compiling it will."""
         if lanes not in self._narrower:
             if self._idle_seconds < self._code_bytes / _CODE_BYTES_A_SECOND:
                 return None
             kind = (self._method, self._is_adjoint, self._dtype, lanes)
             self._idle_seconds = 0
-            with compiling():
+            with compiling(), watched(lambda: report(0)):
                 self._narrower[lanes] = CpuKernel(self._problem, *kind)
         return self._narrower[lanes]
 
@@ -163,12 +165,14 @@ class CpuKernel:
         return Table(self._positions, batch, results, plan)
 
     def _quick_table(self, batch: Batch, results: dict[str, Any], plan: Plan) -> Table:
-        """A table that is kept holds its arrays, so they must be small."""
+        """A table holds its arrays, so only that of a small job which keeps coming is kept."""
         if self._last_table and (table := self._last_table.moved(batch, results, plan)):
             return table
         table = self.table(batch, results, plan)
         is_small = sum(array.nbytes for array in results.values()) <= _MOST_KEPT_BYTES
-        self._last_table = table if is_small and batch.rows is None else None
+        is_repeated = self._last_clock() is batch.clock and batch.rows is None
+        self._last_table = table if is_small and is_repeated else None
+        self._last_clock = weakref.ref(batch.clock)
         return table
 
     def allocate(self, batch: Batch) -> dict[str, Any]:
