@@ -30,7 +30,7 @@ nav:
       - A drug: tutorials/theophylline.md
       - A signalling pathway: tutorials/boehm.md
   - Writing jobs: [jobs.md, jumps.md, files.md, analyses.md, results.md]
-  - Running them: [python.md, frameworks.md, gpu.md, cli.md, rest.md, api.md]
+  - Running them: [console.md, python.md, frameworks.md, gpu.md, cli.md, rest.md, api.md]
   - Serving: [operations.md, deployment.md, cluster.md]
   - Inside: [engines.md, routing.md, accuracy.md, performance.md, architecture.md]
   - faq.md

@@ -10,10 +10,10 @@ from pydantic import ByteSize, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from sensemble_solvers import limits
+from sensemble_solvers.spec.caption import OWNER
 
 from .faults import UsageError
 
-_OWNER = re.compile(r"[\w.@-]{1,64}")
 _KEY = re.compile(r"[!-~]+")
 _Size = Annotated[ByteSize, Field(gt=0)]
 _Count = Annotated[int, Field(gt=0)]
@@ -41,8 +41,10 @@ class Settings(BaseSettings):
     max_nesting: int = Field(default=limits.FILE_DEPTH, ge=8, le=500)
     max_members: _Count = 100_000_000
     max_result_bytes: _Size = ByteSize(64 * 10**9)
+    max_unstored_bytes: _Size = ByteSize(8 * 10**6)
     max_stored_bytes: _Size = ByteSize(10**12)
     max_queued_jobs: _Count = 10_000
+    max_downloads: _Count = 64
     max_requests_per_second: _Amount = 2_000
 
     job_retention_days: _Amount | None = None
@@ -61,7 +63,7 @@ class Settings(BaseSettings):
         owners: dict[str, str] = {}
         for number, pair in enumerate(pairs.strip().removesuffix(",").split(","), 1):
             owner, _, key = (part.strip() for part in pair.partition(":"))
-            if not (_OWNER.fullmatch(owner) and _KEY.fullmatch(key)):
+            if not (OWNER.fullmatch(owner) and _KEY.fullmatch(key)):
                 raise ValueError(f"entry {number} is not owner:key, with a plain name and key")
             if owners.setdefault(key, owner) != owner:
                 raise ValueError(f"{owners[key]} and {owner} have the same key")

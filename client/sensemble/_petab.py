@@ -84,7 +84,8 @@ class PetabProblem:
     def _run(self, table: NDArray[Any], kind: str) -> Result:
         ensemble = {"columns": self.parameter_ids, "tensor": table} if self.parameter_ids else None
         parts = {"petab": self._job.petab, "solver": self._job.solver, "ensemble": ensemble}
-        return (self._client.run if self._client else run)(parts | {"analysis": {"kind": kind}})
+        job = parts | {"analysis": {"kind": kind}}
+        return self._client._run_and_forget(job) if self._client else run(job)
 
 
 def load_petab(

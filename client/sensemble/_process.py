@@ -38,6 +38,10 @@ class Channel:
             _Pickler(self._outgoing, protocol=5).dump(message)
             self._outgoing.flush()
 
+    def fileno(self) -> int:
+        """Of the pipe that messages come by."""
+        return self._incoming.fileno()
+
     def receive(self) -> Any:
         """Raises `EOFError` once the other process has ended."""
         try:

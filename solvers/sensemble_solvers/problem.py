@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .memo import cached_property
 from .symbolic.derivatives import sparse_jacobian
 from .symbolic.functions import RULES, is_small_power
 from .symbolic.graph import TIME, ZERO, Expr, fingerprint, is_finite, moves, symbols, walk, where

@@ -48,12 +48,13 @@ class Result(ResultData):
             member: Show only the member at this position.
             figure: Draw on this one. Give `pyplot.figure()` for a window.
         """
-        from .reports.plots import plot
+        from .reports.plots import Choice, plot
 
-        return plot(self, path, outputs, member, figure)
+        outputs = [outputs] if isinstance(outputs, str) else outputs
+        return plot(self, Choice(outputs or (), () if member is None else [member]), path, figure)
 
     def to_xarray(self) -> Any:
-        """An `xarray.Dataset` with labelled axes."""
+        """An `xarray.Dataset` with labelled axes. Generated columns are coordinates of `member`."""
         xarray = _optional("xarray")
         arrays = {name: as_numpy(array) for name, array in self.items()}
         variables = {name: (axes_of(name, array.ndim), array) for name, array in arrays.items()}
@@ -61,8 +62,17 @@ class Result(ResultData):
         coordinates = {axis: self.labels[axis] for axis in self.labels if axis in axes}
         if "t" in variables:
             coordinates["time" if arrays["t"].ndim == 1 else "t"] = variables.pop("t")
+        columns = self.labels.column if "members" in arrays else []
+        taken = {*variables, *coordinates, *axes}
+        names = [f"member_{name}" if name in taken else name for name in columns]
+        coordinates |= {name: ("member", arrays["members"][:, at]) for at, name in enumerate(names)}
         facts = {name: value for name, value in self.route.items() if value is not None}
-        return xarray.Dataset(variables, coordinates, facts | {"version": self.version})
+        # A netCDF attribute is one text, or numbers.
+        facts |= {"reasons": "\n".join(self.route.reasons), "version": self.version}
+        dataset = xarray.Dataset(variables, coordinates, facts)
+        for name in names:
+            dataset = dataset.set_xindex(name)
+        return dataset
 
     def to_pandas(self) -> Any:
         """A tidy `pandas.DataFrame`, with a row for each entry of its main axes."""
@@ -86,6 +96,11 @@ def from_facts(arrays: Mapping[str, Any], facts: Mapping[str, Any], members: ran
         if (found := facts.get("verification"))
         else None,
         notes=list(facts.get("notes", ())),
+        curves=[
+            curve | {"member": curve["member"] - members.start}
+            for curve in facts.get("curves", ())
+            if curve["member"] in members
+        ],
     )
 
 

@@ -93,6 +93,8 @@ class ResultData(Mapping[str, Any]):
     verification: Verification | None = None
     notes: list[str] = field(default_factory=list)
     """How the analysis read the job, where it had a choice."""
+    curves: list[dict[str, Any]] = field(default_factory=list)
+    """For a fit's plot: the model between the data. Each has `member`, `series`, `t` and `y`."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -133,7 +135,7 @@ def facts_of(result: ResultData) -> dict[str, Any]:
         "warnings": result.warnings,
         "notes": result.notes,
         "verification": result.verification and dict(result.verification),
-    }
+    } | ({"curves": result.curves} if result.curves else {})
 
 
 def axes_of(name: str, ndim: int) -> tuple[str, ...]:

@@ -50,6 +50,10 @@ def count_failures(xp: Any, status: Any) -> Any:
     return xp.asarray([[mask.sum(), mask.argmax()] for mask in masks], "int32")
 
 
+def cause_and_remedy(code: int) -> tuple[str, str]:
+    return _EXPLANATIONS[Status(code)]
+
+
 def explain_failures(counts: Any, members: int) -> list[str]:
     return [
         f"{count:,} of {members:,} members {cause} (status {code.value}; the first is"

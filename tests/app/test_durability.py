@@ -1,5 +1,6 @@
 """Crashes, damage and full disks, with real processes."""
 
+import contextlib
 import os
 import signal
 import sqlite3
@@ -218,3 +219,29 @@ def test_a_store_from_a_newer_version_is_refused(start_server):
     refused = command("serve", "--port", 0, "--data-dir", server.data_dir, timeout=60)
     assert refused.returncode == 1
     assert refused.stderr.startswith("error: The store has format 9999")
+
+
+def fill_up(path):
+    with path.open("ab", buffering=0) as filler, contextlib.suppress(OSError):
+        while True:
+            filler.write(bytes(4096))
+
+
+def test_a_full_disk_can_be_emptied_also_after_a_restart(small_disk, start_server):
+    server = start_server(data_dir=small_disk)
+    jobs = [server.client.submit(decay()).wait().id for _ in range(4)]
+    tensor, running = server.client.upload(np.ones(5)), server.client.submit(endless())
+    for action in (running.cancel, tensor.delete, server.client.job(jobs[0]).delete):
+        fill_up(small_disk / "filler")
+        action()
+    (small_disk / "filler").unlink()
+    server.client.submit(decay()).wait().delete()  # The reserve is made again.
+    server.stop()
+    fill_up(small_disk / "filler")
+    server.start(ready=False)
+    fill_up(small_disk / "filler")
+    server.client.job(jobs[1]).delete()
+    fill_up(small_disk / "filler")
+    pruned = command("admin", "prune", "--job-days", 0, "--data-dir", small_disk)
+    assert (pruned.returncode, pruned.stdout) == (0, "Expired 3 jobs and 0 tensors.\n")
+    assert not any((small_disk / "results").iterdir())

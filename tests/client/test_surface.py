@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import sensemble
 from sensemble_solvers.result import facts_of, from_facts
@@ -70,3 +71,15 @@ def test_facts_from_a_newer_server_are_tolerated():
         k: v | {"novelty": 1} if isinstance(v, dict) else v for k, v in facts_of(result).items()
     }
     assert from_facts(result.arrays, facts | {"novelty": 1}, range(1)).route == result.route
+
+
+def test_a_grids_axes_are_coordinates_and_netcdf_takes_the_dataset(tmp_path):
+    import xarray
+
+    result = sensemble.run(decay(ensemble={"grid": {"k": [1, 2, 3], "y": [4, 5]}}))
+    dataset = result.to_xarray()
+    np.testing.assert_allclose(dataset["y_final"].sel(k=2).squeeze(), np.exp(-4) * np.array([4, 5]))
+    dataset.to_netcdf(tmp_path / "result.nc")
+    stored = xarray.load_dataset(tmp_path / "result.nc")
+    cube = stored.set_index(member=["k", "member_y"]).unstack()
+    assert cube["y_final"].sel(k=3, member_y=5).item() == pytest.approx(5 * np.exp(-6))

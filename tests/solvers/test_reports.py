@@ -93,3 +93,12 @@ def test_ids_stay_text(tmp_path):
     assert "<script>" not in result._repr_html_()
     result.plot(tmp_path / "plot.svg")
     assert "oops" in (tmp_path / "plot.svg").read_text()
+
+
+def test_a_fits_plot_shows_the_model_between_the_data():
+    result = sensemble.run(decay_fit())
+    k, first = result["estimate"][np.argmin(result["loss"])]
+    (curve,) = (line for line in result.plot().axes[0].lines if line.get_label() == "fit")
+    t, y = curve.get_data()
+    assert (t[0], t[-1], len(t) > 100) == (0, 3, True)
+    np.testing.assert_allclose(y, first * np.exp(-k * t), 1e-5)

@@ -8,26 +8,35 @@ from numpy.typing import NDArray
 
 from sensemble_solvers import devices
 from sensemble_solvers.analyses import analysis_of, lower
-from sensemble_solvers.errors import JobError, SensembleError
+from sensemble_solvers.errors import JobError, SensembleError, format_bytes
 from sensemble_solvers.execution import require_room
 from sensemble_solvers.formats.job_file import parse_job_bytes, parse_json
 from sensemble_solvers.lowering import Task
 from sensemble_solvers.routing import Plan, make_plan
 from sensemble_solvers.spec import Job
+from sensemble_solvers.spec.caption import checked_caption
 
 from ..faults import Fault
 from ..logs import log
+from ..store.captions import BLANK
 from ..store.jobs import JobRow, NewJob
 from .service import Service
 
 _MOST_YAML_BYTES = 4_000_000
 
 
-def admit(service: Service, owner: str, key: str | None, body: bytes, is_json: bool) -> JobRow:
+def admit(
+    service: Service,
+    owner: str,
+    key: str | None,
+    body: bytes,
+    is_json: bool,
+    is_passing: bool = False,
+) -> JobRow:
     settings, jobs = service.settings, service.store.jobs
     digest = hashlib.sha256(body).hexdigest()
     try:
-        new = _check(service, owner, body, is_json)
+        new = _check(service, owner, body, is_json, is_passing)
     except SensembleError:
         # A repeated request still finds its job, though the tensors that it used are gone.
         if key and (earlier := jobs.replay(owner, key, digest)):
@@ -44,12 +53,14 @@ def plan(service: Service, owner: str, body: bytes, is_json: bool) -> dict[str, 
     return _plan(service, task, tensors, is_thorough=True).document(task)
 
 
-def _check(service: Service, owner: str, body: bytes, is_json: bool) -> NewJob:
+def _check(service: Service, owner: str, body: bytes, is_json: bool, is_passing: bool) -> NewJob:
     document, spec = _parse(body, is_json)
     task, tensors = _lower(service, owner, document)
     found = _plan(service, task, tensors, is_thorough=False)
     place, *others = (option.place for option in found.options)
     analysis = analysis_of(task)
+    if is_passing:
+        _require_passable(task, service.settings.max_unstored_bytes)
     fallbacks = others if task.job.solver.engine == "auto" else []
     return NewJob(
         spec,
@@ -67,7 +78,21 @@ def _check(service: Service, owner: str, body: bytes, is_json: bool) -> NewJob:
             "tensors": list(tensors),
             "kind": task.kind,
         },
+        BLANK.copy() if is_passing else {name: getattr(task.given, name) for name in BLANK},
+        None if spec is body or is_passing else body,
+        is_passing,
     )
+
+
+def _require_passable(task: Task, limit: int) -> None:
+    if task.job.keep:
+        raise JobError("keep", "with store=false nothing is kept. Leave one of the two out.")
+    if (size := analysis_of(task).result_bytes) > limit:
+        raise Fault(
+            "too_large",
+            f"The result would take {format_bytes(size)}, and with store=false the limit is"
+            f" {format_bytes(limit)} (SENSEMBLE_MAX_UNSTORED_BYTES). Let the job be stored.",
+        )
 
 
 def _lower(service: Service, owner: str, document: Any) -> tuple[Task, dict[str, str]]:
@@ -90,6 +115,10 @@ def _plan(service: Service, task: Task, tensors: dict[str, str], is_thorough: bo
     workers, pin = service.workers, _pin(task, tensors)
     holders = workers.holders_of(tensors, pin[1]) if pin else []
     return make_plan(task, workers.inventory(), workers.experience(), pin, holders, is_thorough)
+
+
+def caption_changes(body: bytes) -> dict[str, Any]:
+    return checked_caption(_parse(body, False)[0])
 
 
 def _parse(body: bytes, is_json: bool) -> tuple[Any, bytes]:

@@ -40,7 +40,7 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             if not self._owners:
-                self._refuse_other_sites(headers)
+                self._refuse_other_sites(headers, is_page=scope["path"] in ("/", "/docs"))
             if "/v1/" in scope["path"]:
                 scope["owner"] = self._identify(headers) if self._owners else LOCAL_OWNER
                 self._count_request(scope["owner"])
@@ -59,11 +59,15 @@ class Guard:
             )
         return matches[0]
 
-    def _refuse_other_sites(self, headers: Headers) -> None:
-        """A browser lets any page send requests here, also under a name rebound to this machine."""
+    def _refuse_other_sites(self, headers: Headers, is_page: bool) -> None:
+        """A browser lets any page send requests here, also under a name rebound to this machine.
+
+        A link to one of our pages may stand anywhere, since following it changes nothing.
+        """
         host, origin = headers.get("host", ""), headers.get("origin")
         foreign = origin is not None and origin.partition("://")[2] != host
-        if foreign or headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        foreign |= headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if foreign and not is_page:
             raise Fault("forbidden", "A server without keys refuses requests from other sites.")
         if not (self._settings.allow_no_keys or is_loopback(_hostname(host))):
             raise Fault(

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from sensemble_solvers.spec import Job
+from sensemble_solvers.spec.caption import Caption
 
 from .schemas import Problem
 
@@ -40,6 +41,13 @@ JOB_BODY = {
         "content": {"application/json": _JOB | {"examples": _EXAMPLES}},
     }
 }
+CAPTION_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": "The fields to change. The others stay as they are.",
+        "content": {"application/json": {"schema": {"$ref": _REFERENCE.format(model="Caption")}}},
+    }
+}
 TENSOR_BODY = {
     "requestBody": {
         "required": True,
@@ -54,7 +62,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
         title=app.title, version=app.version, summary=app.summary, routes=app.routes
     )
     components = schema["components"]
-    for model in (Job, Problem):
+    for model in (Job, Caption, Problem):
         own = model.model_json_schema(ref_template=_REFERENCE)
         components["schemas"] |= own.pop("$defs", {}) | {model.__name__: own}
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -25,14 +25,18 @@ _HEADERS = {
 
 
 def problem(
-    code: str, detail: str, field: str | None = None, status: int = 0, headers: Any = None
+    code: str,
+    detail: str,
+    field: str | None = None,
+    status: int = 0,
+    headers: Any = None,
+    error: Any = None,
 ) -> Response:
     status = status or STATUSES[code]
     # A job's text may hold half a surrogate pair, which no encoding can carry.
     detail = detail.encode(errors="backslashreplace").decode()
-    body = Problem(
-        title=HTTPStatus(status).phrase, status=status, code=code, detail=detail, field=field
-    )
+    title = HTTPStatus(status).phrase
+    body = Problem(title=title, status=status, code=code, detail=detail, field=field, error=error)
     headers = headers or _HEADERS.get(status)
     return Response(body.model_dump_json(exclude_none=True), status, headers, MEDIA_TYPE)
 

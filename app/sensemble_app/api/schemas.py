@@ -6,11 +6,17 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, Field
 
+from ..store.captions import caption_of
 from ..store.jobs import JobRow
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Item = TypeVar("Item")
 _AN_ID = "5f0c1b6e9a3d4c7f8e2b1a0d9c8b7a6f"
+
+
+class JobFailure(BaseModel):
+    code: str = Field(examples=["timeout", "worker_crashed", "cancelled"])
+    message: str
 
 
 class Problem(BaseModel):
@@ -24,11 +30,7 @@ class Problem(BaseModel):
     field: str | None = Field(
         default=None, description="The part at fault.", examples=["solver.rtol"]
     )
-
-
-class JobFailure(BaseModel):
-    code: str = Field(examples=["timeout", "worker_crashed", "cancelled"])
-    message: str
+    error: JobFailure | None = Field(default=None, description="Of a job with store=false.")
 
 
 class Route(BaseModel):
@@ -78,6 +80,12 @@ class InlineResult(BaseModel):
 
 class JobStatus(BaseModel):
     id: str = Field(examples=[_AN_ID])
+    name: str | None
+    description: str | None
+    tags: list[str]
+    share: list[str] = Field(description="The other owners who may read the job.")
+    owner: str
+    kind: str | None = Field(description="Of its analysis.")
     state: State
     phase: str | None = Field(description="queued, compiling or solving; null once it has ended.")
     members: int
@@ -92,14 +100,19 @@ class JobStatus(BaseModel):
     tensors: dict[str, str] = Field(description="The id of each array that the job kept.")
 
     @classmethod
-    def of(cls, row: JobRow) -> Self:
+    def of(cls, row: JobRow, reader: str | None = None) -> Self:
+        """Tensors are their owner's alone, so another `reader` is told of none."""
         summary = row.summary or {"facts": {"warnings": []}, "layout": {}, "tensors": {}}
         arrays = {
             name: {"shape": shape, "dtype": np.dtype(dtype).name}
             for name, (shape, dtype) in summary["layout"].items()
         }
-        own = {"warnings": summary["facts"]["warnings"], "tensors": summary["tensors"]}
-        return cls.model_validate(row._asdict() | own | {"arrays": arrays})
+        own = {
+            "warnings": summary["facts"]["warnings"],
+            "tensors": summary["tensors"] if reader in (None, row.owner) else {},
+            "kind": (row.routing or {}).get("kind"),
+        }
+        return cls.model_validate(row._asdict() | caption_of(row) | own | {"arrays": arrays})
 
 
 class SubmittedJob(JobStatus):

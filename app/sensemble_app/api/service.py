@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import Counter
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -21,6 +22,7 @@ from ..workers.choice import executor_for
 from ..workers.dispatch.dispatcher import Dispatcher
 from ..workers.dispatch.metrics import Metrics
 from ..workers.executor import Executor
+from ..workers.quick import QuickProcess
 from .changes import Changes
 
 _PRUNE_SECONDS = 60
@@ -35,6 +37,10 @@ class Service:
         self._dispatcher: Dispatcher | None = None
         self._worker: Worker | None = None
         self._parts: list[Dispatcher | Worker | Notices] = []
+        self.downloads: Counter[str] = Counter()
+        """Those under way, for each owner."""
+        is_solver = not (settings.no_worker or settings.ray_address or executor)
+        self.quick = QuickProcess() if is_solver else None
         if settings.database_url or settings.no_worker:
             self._share_the_store(executor)
         else:
@@ -51,6 +57,8 @@ class Service:
         self.stopping.set()
         for part in reversed(self._parts):
             part.stop()
+        if self.quick:
+            self.quick.close()
         self._upkeep.join()
         self.store.close()
 

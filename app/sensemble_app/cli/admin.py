@@ -66,12 +66,13 @@ def jobs(
 ) -> None:
     """List every owner's jobs."""
     from ..api.schemas import JobStatus
+    from ..store.captions import Search
 
     if state not in (None, *_COUNTS[:-1]):
         raise UsageError(f"--state: choose from {', '.join(_COUNTS[:-1])}.")
     with _open(data_dir) as store:
-        rows = store.jobs.page(None, state, None, limit)
-    show_jobs([JobStatus.of(r).model_dump(mode="json") | {"owner": r.owner} for r in rows], as_json)
+        rows = store.jobs.page(Search(state=state), None, limit)
+    show_jobs([JobStatus.of(row).model_dump(mode="json") for row in rows], as_json, True)
 
 
 @app.command()
@@ -99,6 +100,8 @@ def prune(
         expired = upkeep.prune(store, job_days, tensor_days)
         upkeep.sweep(store)
     print(f"Expired {expired[0]:,} jobs and {expired[1]:,} tensors.")
+    if job_days is None and tensor_days is None:
+        print("No age was given. To make room, add --job-days or --tensor-days; 0 means all.")
 
 
 @app.command()

@@ -41,11 +41,13 @@ class Delivery:
         if self.job_file and path.resolve() == self.job_file.resolve():
             raise UsageError(f"{flag}: {path} is the job file itself. Choose another name.")
 
-    def run(self, job: Path | sensemble.Job, server: str | None) -> sensemble.Result:
+    def run(
+        self, job: Path | sensemble.Job, server: str | None, store: bool = True
+    ) -> sensemble.Result:
         if not server:
             return self.deliver(sensemble.run(job, progress=True))
         with sensemble.Client(server) as client:
-            return self.deliver(client.run(job, progress=True))
+            return self.deliver(client.run(job, progress=True, store=store))
 
     def deliver(self, result: sensemble.Result) -> sensemble.Result:
         """Save first: a reader that closes the pipe must not cost the files."""

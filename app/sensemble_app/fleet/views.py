@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from sensemble_solvers.engines.contract import EngineInfo
-from sensemble_solvers.routing import Experience, Inventory, Place
+from sensemble_solvers.routing import DEFAULT_PLACE, Experience, Inventory, Place
 
 from ..faults import Fault
 from ..store.roster import Roster
@@ -32,6 +32,9 @@ class Workers(Protocol):
 
     def is_ready(self) -> bool: ...
 
+    def names(self) -> dict[str, bool]:
+        """Each worker or node, and whether it is ready."""
+
 
 class OwnWorkers:
     """Those of this process's dispatcher, when the store has no other."""
@@ -55,6 +58,10 @@ class OwnWorkers:
 
     def is_ready(self) -> bool:
         return self._dispatcher.is_ready()
+
+    def names(self) -> dict[str, bool]:
+        nodes = self._executor.nodes(DEFAULT_PLACE) if self._is_cluster else ["this server's own"]
+        return dict.fromkeys(nodes, self.is_ready())
 
 
 class SharedWorkers:
@@ -91,6 +98,10 @@ class SharedWorkers:
 
     def is_ready(self) -> bool:
         return bool(self._roster.ready())
+
+    def names(self) -> dict[str, bool]:
+        ready = self._roster.ready()
+        return {row.name: row.name in ready for row in self._roster.remembered() if row.is_alive}
 
     def _refresh(self, unless_within: float = _FRESH_SECONDS) -> None:
         if (now := time.monotonic()) - self._read_at < unless_within:

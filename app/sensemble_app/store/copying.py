@@ -11,10 +11,10 @@ from ..faults import UsageError
 from .leases import RELEASED
 from .pairing import pair
 from .sql.database import Database
-from .sql.schema import chunks, job_specs, jobs, owners, pairing, tensor_uses, tensors
+from .sql.schema import chunks, job_marks, job_specs, jobs, owners, pairing, tensor_uses, tensors
 from .store import DATABASE_FILE, Store
 
-_RECORDS = (owners, jobs, job_specs, chunks, tensors, tensor_uses)
+_RECORDS = (owners, jobs, job_specs, job_marks, chunks, tensors, tensor_uses)
 _ROWS_AT_ONCE = 1000
 
 

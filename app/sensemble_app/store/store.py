@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from ..faults import UsageError
+from ..faults import Fault, UsageError
 from ..settings import Settings
 from .arrays.files import Files
 from .arrays.folder import LocalFolder
@@ -34,12 +34,11 @@ class Store:
             require_unpaired(self.files)
             LocalFolder(data_dir).prepare(())
         try:
-            with self.database.migrating() as connection:
-                if database_url:
-                    pair(connection, self.files)
+            self._migrate(is_paired=bool(database_url))
         except BaseException:
             self.close()
             raise
+        self.database.keep_reserve()
         self.jobs = Jobs(self.database, self.files)
         self.tensors = Tensors(self.database, self.files)
 
@@ -51,6 +50,17 @@ class Store:
         """Raises unless the records can be read and the files written."""
         self.jobs.count_unfinished()
         self.files.check()
+
+    def _migrate(self, is_paired: bool, is_last_try: bool = False) -> None:
+        try:
+            with self.database.migrating() as connection:
+                if is_paired:
+                    pair(connection, self.files)
+        except Fault as fault:
+            if is_last_try or fault.code != "disk_full" or not self.database.reserve:
+                raise
+            self.database.reserve.release()
+            self._migrate(is_paired, is_last_try=True)
 
     def close(self) -> None:
         self.database.close()

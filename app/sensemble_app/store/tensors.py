@@ -98,7 +98,8 @@ class Tensors:
     def remove(self, owner: str, tensor_id: str, unused_since: float | None = None) -> bool:
         """Delete it; or, if it is `unused_since` that time, let it expire and leave a marker."""
         this = tensors.c.id == tensor_id
-        with self._database.writing() as connection:
+
+        def change(connection: sa.Connection) -> bool:
             charge(connection, owner, 0)
             row = find_tensor(connection, owner, tensor_id)
             uses = sa.select(tensor_uses.c.job_id).where(tensor_uses.c.tensor_id == tensor_id)
@@ -114,4 +115,8 @@ class Tensors:
             charge(connection, owner, -row.stored_bytes)
             # Inside the transaction, since the next upload may give this id a new file.
             self._files.remove_tensor(tensor_id)
-        return True
+            return True
+
+        was_removed = self._database.freeing(change)
+        self._database.keep_reserve()
+        return was_removed

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 
 import sqlalchemy as sa
 
@@ -14,6 +15,8 @@ _MARKER_SECONDS = 30 * DAY
 """For this long an expired id answers 410, and then 404."""
 _STRAY_SECONDS = DAY
 """A younger file without a record may belong to work in progress."""
+_PASSING_SECONDS = 600
+"""After this, the caller of a job that was not to be stored has surely gone."""
 
 
 def usage(store: Store) -> dict[str, dict[str, int]]:
@@ -46,21 +49,41 @@ def prune(store: Store, job_days: float | None, tensor_days: float | None) -> tu
         old_jobs = connection.scalars(
             sa.select(jobs.c.id).where(old, jobs.c.expired_at.is_(None))
         ).all()
+        left_over = connection.scalars(
+            sa.select(jobs.c.id).where(jobs.c.is_passing, jobs.c.ended_at < now - _PASSING_SECONDS)
+        ).all()
         idle_tensors = connection.execute(
             sa.select(tensors).where(idle, tensors.c.expired_at.is_(None))
         ).all()
     expired_jobs = expired_tensors = 0
+    for job_id in left_over:
+        with _unless_taken():
+            store.jobs.remove(None, job_id)
     for job_id in old_jobs:
-        with contextlib.suppress(Fault):
+        with _unless_taken():
             store.jobs.remove(None, job_id, expire=True)
             expired_jobs += 1
     for row in idle_tensors:
-        with contextlib.suppress(Fault):  # One that is in use stays.
+        with _unless_taken():
             expired_tensors += store.tensors.remove(row.owner, row.id, unused_since=row.used_at)
-    with store.database.writing() as connection:
+
+    def remove_markers(connection: sa.Connection) -> None:
         for table in (jobs, tensors):
             connection.execute(sa.delete(table).where(table.c.expired_at < now - _MARKER_SECONDS))
+
+    store.database.freeing(remove_markers)
+    store.database.keep_reserve()
     return expired_jobs, expired_tensors
+
+
+@contextlib.contextmanager
+def _unless_taken() -> Iterator[None]:
+    """What is in use stays, and what another process has removed is no loss."""
+    try:
+        yield
+    except Fault as fault:
+        if fault.code not in ("in_use", "not_found", "expired"):
+            raise
 
 
 def sweep(store: Store) -> None:

@@ -23,6 +23,7 @@ from sensemble_solvers.spec import Job
 from ..faults import Fault, disk_full, is_disk_full
 from ..logs import log
 from ..store.arrays.files import Span
+from .compiling import compiling_for
 from .executor import Dropped, Event, Failed, Finished, Order, Outdated, Progressed
 from .holdings import Holdings
 from .summary import summarise
@@ -43,7 +44,8 @@ class AbortedError(Exception):
 
 def run_order(order: Order, report: Callable[[Progressed], None]) -> Event:
     try:
-        return _run(order, report)
+        with compiling_for(order.owner):
+            return _run(order, report)
     except AbortedError:
         return Dropped(order.ticket)
     except (Fault, JobFailedError) as error:
@@ -55,6 +57,10 @@ def run_order(order: Order, report: Callable[[Progressed], None]) -> Event:
     except Exception as error:
         if is_disk_full(error):
             return Failed(order.ticket, "disk_full", str(disk_full()))
+        if isinstance(error, FileNotFoundError):
+            # A cancel removes the job's folder at any moment, and then nobody reads this.
+            message = "The job's folder was removed while it ran."
+            return Failed(order.ticket, "unavailable", message, may_pass=True)
         log("chunk failed", logging.ERROR, trace=True, job=order.job_id)
         message = f"The worker raised {type(error).__name__}. The server's log has the details."
         return Failed(order.ticket, "internal_error", message)

@@ -31,6 +31,7 @@ class Order:
     build: str | None
     """The route and the software that the earlier chunks ran on."""
     node: str = HERE
+    owner: str = ""
 
 
 @dataclass(frozen=True)

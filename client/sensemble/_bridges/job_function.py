@@ -111,7 +111,8 @@ class JobFunction:
         return Job.model_validate(parts | {"solver": self.solver.model_copy(update=solver)})
 
     def run(self, kind: str, table: Any, cotangent: Any = None, **solver: str) -> Result:
-        return (self.client.run if self.client else run)(self.job(kind, table, cotangent, **solver))
+        job = self.job(kind, table, cotangent, **solver)
+        return self.client._run_and_forget(job) if self.client else run(job)
 
 
 def second_derivative() -> SensembleError:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator, Sequence
+from datetime import date
+from types import EllipsisType
 from typing import Any, Self
 
 import httpx
@@ -41,8 +43,12 @@ class AsyncClient:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def run(self, job: JobLike, *, progress: bool | Listener = False) -> Result:
+    async def run(
+        self, job: JobLike, *, progress: bool | Listener = False, store: bool = True
+    ) -> Result:
         """Cancelling the task cancels the job."""
+        if not store:
+            return await self._drive(self._flows.run_unstored(job))
         submission = await self._drive(self._flows.submission(job))
         try:
             return await self._drive(self._flows.run(submission, progress, fetcher(self._flows)))
@@ -60,10 +66,17 @@ class AsyncClient:
         return AsyncRemoteJob(self, await self._drive(self._flows.describe("jobs", job_id)))
 
     async def jobs(
-        self, *, state: str | None = None, limit: int | None = None
+        self,
+        *,
+        state: str | None = None,
+        limit: int | None = None,
+        tag: str | Sequence[str] | None = None,
+        name: str | None = None,
+        since: date | str | None = None,
+        owner: str | None = None,
     ) -> list["AsyncRemoteJob"]:
-        found = await self._drive(self._flows.listing("jobs", limit, state=state))
-        return [AsyncRemoteJob(self, info) for info in found]
+        flow = self._flows.jobs(limit, tag, since, state=state, name=name, owner=owner)
+        return [AsyncRemoteJob(self, info) for info in await self._drive(flow)]
 
     async def upload(self, array: Any, *, device: str | None = None) -> "AsyncRemoteTensor":
         return AsyncRemoteTensor(self, await self._drive(self._flows.upload(array, device)))
@@ -100,7 +113,7 @@ class AsyncClient:
             ) as response:
                 reply = Reply(response)
                 async for piece in response.aiter_bytes():
-                    reply.body.write(piece)
+                    reply.write(piece)
         except httpx.TransportError as error:
             return error
         return reply
@@ -126,6 +139,20 @@ class AsyncRemoteJob(JobHandle):
     ) -> Result:
         flow = self._flows.result(self, arrays, members, progress, fetcher(self._flows))
         return await self._drive(flow)
+
+    async def update(
+        self,
+        *,
+        name: str | EllipsisType | None = ...,
+        description: str | EllipsisType | None = ...,
+        tags: Sequence[str] | EllipsisType = ...,
+        share: Sequence[str] | EllipsisType = ...,
+    ) -> Self:
+        await self._drive(self._flows.update(self, name, description, tags, share))
+        return self
+
+    async def spec(self) -> dict[str, Any]:
+        return dict(await self._drive(self._flows.spec(self.id)))
 
     async def cancel(self) -> Self:
         await self._drive(self._flows.cancel(self))

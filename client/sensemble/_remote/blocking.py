@@ -3,6 +3,8 @@
 import contextlib
 import time
 from collections.abc import Sequence
+from datetime import date
+from types import EllipsisType
 from typing import Any, Self
 
 import httpx
@@ -47,8 +49,13 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def run(self, job: JobLike, *, progress: bool | Listener = False) -> Result:
-        """Run a job on the server, as `sensemble.run` does here. Ctrl-C cancels it."""
+    def run(self, job: JobLike, *, progress: bool | Listener = False, store: bool = True) -> Result:
+        """Run a job on the server, as `sensemble.run` does here. Ctrl-C cancels it.
+
+        With `store=False` a small job's result comes sooner, with no progress and no record.
+        """
+        if not store:
+            return self._drive(self._flows.run_unstored(job))
         submission = self._drive(self._flows.submission(job))
         try:
             return self._drive(self._flows.run(submission, progress, fetcher(self._flows)))
@@ -67,10 +74,25 @@ class Client:
     def job(self, job_id: str) -> "RemoteJob":
         return RemoteJob(self, self._drive(self._flows.describe("jobs", job_id)))
 
-    def jobs(self, *, state: str | None = None, limit: int | None = None) -> list["RemoteJob"]:
-        """Your jobs, newest first."""
-        found = self._drive(self._flows.listing("jobs", limit, state=state))
-        return [RemoteJob(self, info) for info in found]
+    def jobs(
+        self,
+        *,
+        state: str | None = None,
+        limit: int | None = None,
+        tag: str | Sequence[str] | None = None,
+        name: str | None = None,
+        since: date | str | None = None,
+        owner: str | None = None,
+    ) -> list["RemoteJob"]:
+        """Your jobs and those shared with you, newest first.
+
+        Args:
+            tag: A job must have each one given.
+            name: Any part of the name, in any case.
+            since: Submitted then or later. A date or time without a zone is local; such text, UTC.
+        """
+        flow = self._flows.jobs(limit, tag, since, state=state, name=name, owner=owner)
+        return [RemoteJob(self, info) for info in self._drive(flow)]
 
     def upload(self, array: Any, *, device: str | None = None) -> "RemoteTensor":
         """Store an array on the server. A job takes the tensor, or its id, as `tensor`."""
@@ -84,6 +106,9 @@ class Client:
 
     def engines(self) -> list[dict[str, Any]]:
         return self._drive(self._flows.listing("engines"))
+
+    def _run_and_forget(self, job: JobLike) -> Result:
+        return self._drive(self._flows.run_and_forget(job, fetcher(self._flows)))
 
     def _drive(self, flow: Flow[Answer]) -> Answer:
         return drive(self._flows, self._http, flow)
@@ -112,6 +137,22 @@ class RemoteJob(JobHandle):
         return self._drive(
             self._flows.result(self, arrays, members, progress, fetcher(self._flows))
         )
+
+    def update(
+        self,
+        *,
+        name: str | EllipsisType | None = ...,
+        description: str | EllipsisType | None = ...,
+        tags: Sequence[str] | EllipsisType = ...,
+        share: Sequence[str] | EllipsisType = ...,
+    ) -> Self:
+        """Change those that are given. `share` lists every owner who may read the job."""
+        self._drive(self._flows.update(self, name, description, tags, share))
+        return self
+
+    def spec(self) -> dict[str, Any]:
+        """The job as it was sent. Large arrays stand there as the ids of tensors."""
+        return dict(self._drive(self._flows.spec(self.id)))
 
     def cancel(self) -> Self:
         self._drive(self._flows.cancel(self))
@@ -167,7 +208,7 @@ def _send(flows: Flows, http: httpx.Client, request: Request) -> Reply | Excepti
         with http.stream(content=content, **flows.arguments(request)) as response:
             reply = Reply(response)
             for piece in response.iter_bytes():
-                reply.body.write(piece)
+                reply.write(piece)
     except httpx.TransportError as error:
         return error
     return reply

@@ -16,7 +16,8 @@ from typing import IO, Any, TypeVar
 import httpx
 
 from sensemble_solvers import __version__
-from sensemble_solvers.errors import JobError, SensembleError
+from sensemble_solvers.errors import JobError, JobFailedError, JobTimeoutError, SensembleError
+from sensemble_solvers.formats.raw_result import MEDIA_TYPE, RawReader
 
 from .. import _errors as errors
 
@@ -46,6 +47,8 @@ class Reply:
     def __init__(self, response: httpx.Response) -> None:
         self.status, self.headers = response.status_code, response.headers
         self.body: IO[bytes] = tempfile.SpooledTemporaryFile(_BODY_IN_MEMORY)  # noqa: SIM115
+        self.raw = RawReader() if self.headers.get("content-type") == MEDIA_TYPE else None
+        self.write: Callable[[bytes], object] = (self.raw or self.body).write
 
     def take(self, read: Callable[[IO[bytes]], Any]) -> Any:
         with self.body as body:
@@ -120,12 +123,19 @@ class Connection:
         raise error
 
     def json(self, request: Request) -> Flow[Any]:
-        reply = yield from self.exchange(request)
+        return self.json_of((yield from self.exchange(request)))
+
+    def json_of(self, reply: Reply) -> Any:
         try:
             return reply.take(json.load)
         except ValueError:
             detail = f"{self.url.netloc.decode()} does not answer as Sensemble does."
             raise errors.ServerError(detail, reply.status, "unknown") from None
+
+
+def failure_of(error: dict[str, str]) -> JobFailedError:
+    kinds = {"cancelled": errors.JobCancelledError, "timeout": JobTimeoutError}
+    return kinds.get(error["code"], JobFailedError)(error["message"], error["code"])
 
 
 def _error_of(reply: Reply) -> SensembleError:
@@ -134,6 +144,8 @@ def _error_of(reply: Reply) -> SensembleError:
         detail, code = str(problem["detail"]), str(problem["code"])
     except (ValueError, KeyError, TypeError):
         problem, detail, code = {}, f"The server answered with HTTP {reply.status}.", "unknown"
+    if failure := problem.get("error"):
+        return failure_of(failure)
     if code == "invalid_job":
         place = problem.get("field", "")
         return JobError(place, detail.removeprefix(f"{place}: "))

@@ -4,23 +4,26 @@ import contextlib
 import json
 import secrets
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date, datetime
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from sensemble_solvers.errors import JobFailedError, JobTimeoutError, SensembleError
+from sensemble_solvers.errors import JobFailedError, SensembleError
+from sensemble_solvers.formats.raw_result import MEDIA_TYPE
 from sensemble_solvers.formats.results import Npy, read_npz
 from sensemble_solvers.progress import Progress
 from sensemble_solvers.result import Result, from_facts
 from sensemble_solvers.spec.arrays import checked_array
 
-from .._errors import JobCancelledError
+from .._errors import LimitError, ServerError
 from .._jobs import JobLike, as_job
 from .._progress import Listener, listening
-from .exchange import Connection, Flow, Request
+from .exchange import Connection, Flow, Reply, Request, failure_of
 from .handles import ArraysOnDemand, Fetch, JobHandle
 from .payloads import from_base64, split
 
@@ -29,7 +32,10 @@ _FIRST_WAIT = 0.25
 _LONG_WAIT = 20.0
 _ATTACHMENT_SECONDS = 600
 """An array that was uploaded for a job expires this long after its last use."""
-_FAILURES = {"cancelled": JobCancelledError, "timeout": JobTimeoutError}
+_LONGEST_WAIT = 3600
+_RAW = {"Accept": f"{MEDIA_TYPE}, */*;q=0.5"}
+_CAPTION = ("name", "description", "tags", "share")
+Since = date | str | None
 
 
 class Flows(Connection):
@@ -66,9 +72,9 @@ class Flows(Connection):
         reply = yield from self.exchange(Request("GET", _path("tensors", tensor_id, "/data")))
         return reply.take(np.load)
 
-    def submission(self, job: JobLike, key: str | None = None) -> Flow[Request]:
+    def submission(self, job: JobLike, key: str | None = None, store: bool = True) -> Flow[Request]:
         """Upload the job's large arrays, and give the request that makes the job, once."""
-        document, arrays = split(as_job(job))
+        document, arrays = split(as_job(job), store)
         for place, array in arrays:
             place["tensor"] = (yield from self.upload(array, None, for_one_job=True))["id"]
         key = key or secrets.token_hex(16)
@@ -76,7 +82,57 @@ class Flows(Connection):
         return Request("POST", "/v1/jobs", {}, headers, json.dumps(document).encode())
 
     def submit(self, job: JobLike, key: str | None) -> Flow[Any]:
-        return (yield from self.json((yield from self.submission(job, key))))
+        return _heeded((yield from self.json((yield from self.submission(job, key)))))
+
+    def jobs(
+        self, limit: int | None, tag: str | Sequence[str] | None, since: Since, **params: Any
+    ) -> Flow[list[Any]]:
+        if isinstance(since, date):  # Python takes one without a zone as local, and so do we.
+            moment = since if isinstance(since, datetime) else datetime(*since.timetuple()[:3])
+            since = moment.astimezone().isoformat()
+        tags = [tag] if isinstance(tag, str) else tag and list(tag)
+        return self.listing("jobs", limit, tag=tags or None, since=since, **params)
+
+    def update(self, job: JobHandle, *changes: Any) -> Flow[None]:
+        """Each of the four is left as it is where `changes` has `...`."""
+        fields = {name: x for name, x in zip(_CAPTION, changes, strict=True) if x is not ...}
+        body, headers = json.dumps(fields, default=list), {"Content-Type": "application/json"}
+        request = Request("PATCH", _path("jobs", job.id), {}, headers, body.encode())
+        job.info = _heeded((yield from self.json(request)))
+
+    def spec(self, job_id: str) -> Flow[Any]:
+        headers = {"Accept": "application/json"}
+        return self.json(Request("GET", _path("jobs", job_id, "/spec"), {}, headers))
+
+    def run_unstored(self, job: JobLike) -> Flow[Result]:
+        request = yield from self.submission(job, store=False)
+        params = {"store": False, "wait": _LONGEST_WAIT}
+        reply = yield from self.exchange(
+            replace(request, params=params, headers=request.headers | _RAW)
+        )
+        if not reply.raw:
+            raise ServerError(
+                "This server is too old for store=False, and has stored the job. Upgrade it.",
+                reply.status,
+                "unknown",
+            )
+        return from_facts(*_contents(reply), range(reply.raw.head["members"]))
+
+    def run_and_forget(self, job: JobLike, fetch: Fetch) -> Flow[Result]:
+        """Of any size, and leaving no job behind."""
+        try:
+            return (yield from self.run_unstored(job))
+        except LimitError as error:
+            if error.code != "too_large":
+                raise
+        stored = JobHandle((yield from self.submit(job, None)))
+        try:
+            result = yield from self.result(stored, None, None, False, fetch)
+        except JobFailedError:
+            yield from self.delete("jobs", stored.id)
+            raise
+        yield from self.delete("jobs", stored.id)
+        return result
 
     def plan(self, job: JobLike) -> Flow[Any]:
         return (yield from self.json(replace((yield from self.submission(job)), path="/v1/plan")))
@@ -85,6 +141,7 @@ class Flows(Connection):
         info = yield from self.json(
             replace(submission, params={"wait": _FIRST_WAIT, "inline": True})
         )
+        _heeded(info)
         if (small := info.get("result")) and not (progress or info["tensors"]):
             arrays = from_base64(small["arrays"], info["arrays"])
             return from_facts(arrays, small["facts"], range(info["members"]))
@@ -129,7 +186,7 @@ class Flows(Connection):
         yield from self.wait(job, None, progress)
         if job.state != "succeeded":
             error = job.info.get("error") or {"code": job.state, "message": f"It is {job.state}."}
-            raise _FAILURES.get(error["code"], JobFailedError)(error["message"], error["code"])
+            raise failure_of(error)
         span = range(job.info["members"])
         if members is not None:
             span = span[members.start : members.stop : members.step]
@@ -142,11 +199,29 @@ class Flows(Connection):
             arrays = [name for name in job.info["arrays"] if name not in kept]
         names = arrays if arrays is None or isinstance(arrays, str) else ",".join(arrays)
         params = {"format": "npz", "arrays": names, "start": span.start, "stop": span.stop}
-        reply = yield from self.exchange(Request("GET", _path("jobs", job.id, "/result"), params))
-        here, facts = reply.take(read_npz)
+        request = Request("GET", _path("jobs", job.id, "/result"), params, _RAW)
+        here, facts = _contents((yield from self.exchange(request)))
         result = from_facts(ArraysOnDemand(job, here, fetch) if kept else here, facts, span)
         result.tensors = job.tensors
         return result
+
+
+def _contents(reply: Reply) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A result's arrays and facts."""
+    if not reply.raw:
+        return reply.take(read_npz)  # type: ignore[no-any-return]
+    reply.body.close()
+    if not reply.raw.is_whole:
+        raise ServerError("The result was cut short. Fetch it again.", reply.status, "unknown")
+    return reply.raw.arrays, reply.raw.head["facts"]
+
+
+def _heeded(info: dict[str, Any]) -> dict[str, Any]:
+    """A slip in a reader's name would otherwise show nowhere."""
+    for note in info.get("warnings", ()):
+        if note.startswith("share: "):
+            warnings.warn(note, stacklevel=2)
+    return info
 
 
 def _path(kind: str, identifier: str, rest: str = "") -> str:

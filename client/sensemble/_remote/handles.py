@@ -20,6 +20,14 @@ class JobHandle:
         return str(self.info["state"])
 
     @property
+    def name(self) -> str | None:
+        return self.info.get("name")
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.info.get("tags", ()))
+
+    @property
     def tensors(self) -> dict[str, str]:
         """The id of each array that the job kept."""
         return dict(self.info.get("tensors", {}))

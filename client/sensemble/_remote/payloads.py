@@ -11,7 +11,7 @@ from sensemble_solvers import devices
 from sensemble_solvers.spec import Job, Tensor
 from sensemble_solvers.spec.arrays import precision_of
 
-_MOST_INLINE_NUMBERS = 2048
+_MOST_INLINE_NUMBERS, _MOST_UNSTORED_NUMBERS = 2048, 100_000
 
 
 def from_base64(arrays: dict[str, str], layout: dict[str, Any]) -> dict[str, NDArray[Any]]:
@@ -24,20 +24,31 @@ def from_base64(arrays: dict[str, str], layout: dict[str, Any]) -> dict[str, NDA
     return {name: array(text, **layout[name]) for name, text in arrays.items()}
 
 
-def split(job: Job) -> tuple[dict[str, Any], list[tuple[dict[str, Any], NDArray[Any]]]]:
-    """The fields that were set, as JSON; and each array to upload, with the place for its id."""
+def split(
+    job: Job, store: bool = True
+) -> tuple[dict[str, Any], list[tuple[dict[str, Any], NDArray[Any]]]]:
+    """The fields that were set, as JSON; and each array to upload, with the place for its id.
+
+    A job that is not to be stored keeps more of its arrays in its body.
+    """
+    is_narrow = False
     binary: dict[tuple[str, ...], NDArray[Any]] = {}
     left_out: dict[str, Any] = {}
     for path, given in _arrays(job):
         given = given.tensor if isinstance(given, Tensor) else given
-        if (
-            given is not None
-            and not isinstance(given, str)
-            and _is_binary(array := devices.as_numpy(given))
-        ):
+        if given is None or isinstance(given, str):
+            continue
+        if not _is_binary(array := devices.as_numpy(given)):
+            continue
+        is_modest = array.size <= _MOST_UNSTORED_NUMBERS and not np.isinf(array).any()
+        if not store and is_modest and path[0] != "time":
+            is_narrow |= path[0] == "ensemble" and array.dtype.name == "float32"
+        else:
             binary[path] = array
             _reach(left_out, path[:-1])[path[-1]] = True
     document = job.model_dump(mode="json", exclude_unset=True, exclude=left_out)
+    if is_narrow and job.solver.dtype == "auto":
+        _reach(document, ("solver",))["dtype"] = "float32"
     if ("ensemble", "values") in binary and job.ensemble:
         document["ensemble"]["columns"] = list(job.ensemble.values or ())
     return document, [

@@ -7,7 +7,6 @@ them, and computes its own answer from what that kernel gives.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import JobError
 from ..lowering import Task
+from ..memo import cached_property
 from ..progress import Monitor
 from ..result import Result
 from ..spec import Job

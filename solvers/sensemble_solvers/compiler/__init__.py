@@ -7,19 +7,26 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self, cast
+from typing import IO, Any, NamedTuple, Self, TypeVar, cast
 
 from ..machine import usable_cores
+from ..problem import Problem
 
 _MOST_HELPERS = 8
 _PULSE_SECONDS = 0.1
 _ATTEMPTS = 2
 _pulse = contextvars.ContextVar[Callable[[], None]]("pulse", default=lambda: None)
 _idle: list["_Helper"] = []
+Built = TypeVar("Built")
+Builder = Callable[[Callable[..., Any], Problem, tuple[Any, ...]], Any]
+_builder = contextvars.ContextVar[Builder | None]("builder", default=None)
+LOADING = threading.RLock()
+"""Held while this process loads LLVM or machine code. A fork waits, since LLVM has locks too."""
 
 
 class Order(NamedTuple):
@@ -40,6 +47,26 @@ def watched(pulse: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         _pulse.reset(token)
+
+
+def current_pulse() -> Callable[[], None]:
+    return _pulse.get()
+
+
+@contextlib.contextmanager
+def built_by(builder: Builder) -> Iterator[None]:
+    """A server decides where, when and within what limits each kernel is built."""
+    token = _builder.set(builder)
+    try:
+        yield
+    finally:
+        _builder.reset(token)
+
+
+def build(function: Callable[..., Built], problem: Problem, *kind: Any) -> Built:
+    """`function` writes and compiles a kernel. It may be called in another process."""
+    builder = _builder.get()
+    return cast(Built, builder(function, problem, kind)) if builder else function(problem, *kind)
 
 
 class _Helper:
@@ -158,5 +185,7 @@ def _dismiss() -> None:
         _idle.pop().close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+os.register_at_fork(after_in_child=_idle.clear)
+os.register_at_fork(
+    before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release
+)

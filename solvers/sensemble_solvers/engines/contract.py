@@ -19,6 +19,8 @@ from ..result import Route
 from ..spaces import HostSpace
 from .capabilities import Declarations, refusal
 
+_COMPILER_BYTES, _BYTES_TO_COMPILE_AN_OPERATION = 150_000_000, 30_000
+
 
 class Kernel(Protocol):
     def __call__(
@@ -101,6 +103,11 @@ class Engine(Declarations):
     @abstractmethod
     def working_bytes(self, task: Task, route: Route) -> int:
         """Roughly, beside the result."""
+
+    def compiler_bytes(self, task: Task, route: Route) -> int:
+        """Roughly, at the peak of a first compile."""
+        passes = (2 if route.mode == "adjoint" else 1) + (route.method in self.stiff_methods)
+        return _COMPILER_BYTES + _BYTES_TO_COMPILE_AN_OPERATION * passes * task.problem.operations
 
     def environment(self) -> dict[str, str]:
         """Variables to set for a process that is started for this engine."""

@@ -28,7 +28,7 @@ def blaming_the_engine(monitor: Monitor) -> Iterator[None]:
 
 def is_engine_failure(error: Exception) -> bool:
     if isinstance(error, JobFailedError):
-        return error.code != "timeout"
+        return error.code not in ("timeout", "compile_limit")
     return isinstance(error, EngineError)
 
 

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import Any
 
 from ..lowering import Task
+from ..memo import free_after_fork
 from ..result import Route
 from .contract import Engine
 
@@ -24,7 +25,7 @@ _EXPRESSIONS = {
 }
 _history: OrderedDict[Any, tuple[dict[str, Any], dict[str, int]]] = OrderedDict()
 """For each model, apart from its numbers: what it was last compiled for, and the changes."""
-_lock = threading.Lock()
+_lock = free_after_fork(threading.Lock())
 
 
 def note(task: Task, route: Route, engine: Engine) -> list[str]:

@@ -18,6 +18,9 @@ from .text import decode, read_bytes, require_size
 _MOST_ALIASED = 5_000_000
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}")
 _REAL = re.compile(r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)([eE][-+]?[0-9]+)?")
+_TAB_IN_INDENT = re.compile(r"[ -]*\t")
+_TEXT_FIELDS = ("name", "description", "tags", "share")
+"""At the top of a job. There `007` and `1.10` stay as they are written."""
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NOT_FINITE = {".nan": "nan", ".inf": "inf", "+.inf": "inf", "-.inf": "-inf"}
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -41,9 +44,12 @@ def parse_job_bytes(content: bytes, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        if mark and _TAB_IN_INDENT.match("".join(text.splitlines()[mark.line : mark.line + 1])):
+            reason = f"line {mark.line + 1} is indented with a tab, which YAML forbids. Use spaces."
+            raise JobError(source, reason) from None
         raise JobError(
             source,
-            f"{place}{error.problem}. Check the brackets and the indentation (spaces, no tabs),"
+            f"{place}{error.problem}. Check the brackets and the indentation,"
             " and put an expression that has : or , in quotes.",
         ) from None
     except yaml.YAMLError:
@@ -103,7 +109,7 @@ class _YamlReader:
             )
         return jobs[0]
 
-    def _value(self, event: Any, depth: int) -> Any:
+    def _value(self, event: Any, depth: int, is_text: bool = False) -> Any:
         if depth > limits.FILE_DEPTH:
             raise _too_deep(self._source)
         if isinstance(event, yaml.AliasEvent):
@@ -111,9 +117,10 @@ class _YamlReader:
         before = self._values_read
         self._values_read += 1
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style else _plain(event.value)
+            is_literal = event.style or (is_text and event.value not in _NULLS)
+            value = event.value if is_literal else _plain(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(entry, depth + 1) for entry in self._entries()]
+            value = [self._value(entry, depth + 1, is_text) for entry in self._entries()]
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
@@ -131,7 +138,8 @@ class _YamlReader:
         for event in self._entries():
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(event, "a key must be a plain name.")
-            key, value = event.value, self._value(next(self._events), depth)
+            key = event.value
+            value = self._value(next(self._events), depth, depth == 1 and key in _TEXT_FIELDS)
             if key in own:
                 raise self._error(event, f"{quote(key)} is given twice. Keep one.")
             if value is None and _is_cut_short(previous, key):

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..spec.arrays import to_lists
+from . import raw_result
 from .result_source import Source
 from .sink import Sink
 
 _FACTS_ENTRY = "metadata"
-_BYTES_AT_ONCE, _BYTES_A_PIECE = 1 << 22, 1 << 20
+_BYTES_AT_ONCE, _BYTES_A_PIECE = 1 << 22, 1 << 19
 _NUMBERS_AT_ONCE = 8192
 """Turning more into text at once would hold up a server's other threads."""
 
@@ -116,3 +117,8 @@ FORMATS = {
     "parquet": Format("application/vnd.apache.parquet", _tabular("write_parquet")),
     "csv": Format("text/csv", _tabular("write_csv")),
 }
+
+
+def writer_for(kind: str) -> Format:
+    """One of the files' formats, or `raw`."""
+    return Format(raw_result.MEDIA_TYPE, raw_result.write_raw) if kind == "raw" else FORMATS[kind]

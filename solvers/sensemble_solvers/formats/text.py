@@ -2,14 +2,37 @@
 
 import json
 import os
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path, PureWindowsPath
 
 from .. import limits
 from ..errors import JobError, format_bytes, quote
 
+_attached = ContextVar[Mapping[str, bytes] | None]("attached", default=None)
+
+
+@contextmanager
+def only_these_files(files: Mapping[str, bytes]) -> Iterator[None]:
+    """Within, a path stands for the one of these that has its last part, and no disk is read."""
+    token = _attached.set(files)
+    try:
+        yield
+    finally:
+        _attached.reset(token)
+
+
+def may_read_disk() -> bool:
+    return _attached.get() is None
+
 
 def read_bytes(path: str | os.PathLike[str], field: str, what: str = "the file") -> bytes:
     name = os.fspath(path)
+    if (files := _attached.get()) is not None:
+        if (last := PureWindowsPath(name).name) not in files:
+            raise JobError(field, f"no file {quote(last)} is attached. Add it.")
+        return files[last]
     try:
         with Path(name).expanduser().open("rb") as file:
             content = file.read(limits.FILE_BYTES + 1)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import NamedTuple
 
+from ..memo import cached_property
 from ..problem import DUE
 from ..symbolic.graph import TIME, ZERO, Expr, apply, number, symbol
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from .. import limits
 from ..errors import JobError
+from ..memo import cached_property
 from ..problem import Clock
 from ..spec import SaveRule, Time
 from .arrays import Operands, require_shape

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..memo import Memo
+from ..memo import Memo, cached_property
 from ..problem import Batch, Block, Problem
 from ..spec import Job
 from .arrays import Operands

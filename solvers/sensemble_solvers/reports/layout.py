@@ -29,6 +29,10 @@ def as_html(blocks: Sequence[Block]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(block, blocks))}</div>'
 
 
+def as_cells(block: Block) -> str | list[list[str]]:
+    return block if isinstance(block, str) else [[*map(_cell, row)] for row in block]
+
+
 def table(rows: Table, align: str = "<") -> list[str]:
     """Lines with aligned columns. The first column is always to the left."""
     cells = [[*map(_cell, row)] for row in rows]

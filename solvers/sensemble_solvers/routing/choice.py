@@ -48,7 +48,9 @@ class Plan:
         """As `sensemble plan` and its route give it."""
         best, *others = self.options
         result_bytes = analysis_of(task).result_bytes
-        memory = result_bytes + ENGINES[best.route.engine].working_bytes(task, best.route)
+        engine = ENGINES[best.route.engine]
+        memory = result_bytes + engine.working_bytes(task, best.route)
+        memory += engine.compiler_bytes(task, best.route) if best.compile_seconds else 0
         times = ("seconds", "solve_seconds", "transfer_seconds", "compile_seconds")
         losers: list[tuple[Place, float | None, str]] = [
             (other.place, other.seconds, _why_it_lost(other, best)) for other in others

@@ -18,6 +18,7 @@ from ..engines import ENGINES
 from ..formats.atomic import atomic_file
 from ..lowering import Task
 from ..machine import cache_directory
+from ..memo import free_after_fork
 from ..result import Route
 from . import cost
 from .inventory import Place
@@ -26,6 +27,7 @@ _SHORTEST_TIMED_SECONDS = 0.02
 _WEIGHT_OF_A_JOB = 0.3
 _CHANGE_WORTH_STORING = 0.2
 _MOST_MODELS = 512
+_LOCK = free_after_fork(threading.Lock())
 
 
 class Observation(NamedTuple):
@@ -64,7 +66,7 @@ def observe(task: Task, route: Route, tally: Tally, seconds: float) -> Observati
 
 class Experience:
     def __init__(self, is_kept: bool = True) -> None:
-        self._is_kept, self._is_read, self._lock = is_kept, not is_kept, threading.Lock()
+        self._is_kept, self._is_read, self._lock = is_kept, not is_kept, _LOCK
         self._slowness: dict[str, float] = {}
         """For each place, the logarithm of the time taken over the time expected."""
         self._models: dict[str, tuple[float, float]] = {}

@@ -7,7 +7,8 @@ from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, ValidationErr
 
 from ..errors import JobError
 from .analysis import Analysis
-from .base import Names, Spec
+from .base import Names
+from .caption import Caption
 from .ensemble import Ensemble
 from .messages import to_job_error
 from .model import Model
@@ -30,7 +31,7 @@ _EXAMPLE: dict[str, Any] = {
 }
 
 
-class Job(Spec):
+class Job(Caption):
     """One model, solved for every member of an ensemble."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})

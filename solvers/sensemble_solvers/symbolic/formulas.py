@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..errors import JobError, quote
+from ..memo import free_after_fork
 from .derivatives import tangents
 from .graph import ONE, Expr, apply, evaluate, walk
 
@@ -21,7 +22,7 @@ class Name(Expr):
 
 
 _names: weakref.WeakValueDictionary[str, Name] = weakref.WeakValueDictionary()
-_names_lock = threading.Lock()
+_names_lock = free_after_fork(threading.Lock())
 
 
 def named(text: str) -> Expr:

@@ -23,6 +23,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from ..memo import free_after_fork
 from .numeric import NUMPY_OPERATIONS
 
 Kind = Literal[
@@ -119,7 +120,7 @@ class Expr:
 
 
 _nodes: dict[tuple[Any, ...], weakref.KeyedRef[tuple[Any, ...], Expr]] = {}
-_nodes_lock = threading.RLock()
+_nodes_lock = free_after_fork(threading.RLock())
 _unions: dict[tuple[frozenset[str], frozenset[str]], frozenset[str]] = {}
 _NO_KINDS = frozenset[str]()
 

@@ -70,3 +70,9 @@ def test_refusal(content, words):
 def test_a_missing_file(tmp_path):
     with pytest.raises(sensemble.JobError, match=r"cannot read the job file.*No such file"):
         sensemble.run(tmp_path / "none.yaml")
+
+
+@pytest.mark.parametrize("indent", ["\t", "  \t"])
+def test_a_tab_in_the_indentation_is_named(indent):
+    with pytest.raises(sensemble.JobError, match="line 2 is indented with a tab"):
+        sensemble.run(f"model:\n{indent}states: {{y: 1}}\n")

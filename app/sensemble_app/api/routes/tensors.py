@@ -15,12 +15,12 @@ from ...store.ids import new_id
 from ...store.tensors import TensorRow, tensor_record
 from ..admission import require_device
 from ..bodies import IdempotencyKey, pieces_of, too_large
+from ..delivery.streams import respond_with
 from ..npy import LONGEST_HEADER, NpyStream
 from ..openapi import BINARY, TENSOR_BODY
 from ..problems import documented
 from ..schemas import Page, TensorInfo
 from ..service import Owner, Service, TheService
-from .results import respond_with
 
 _FINDING = ("not_found", "expired")
 _BYTES_AT_ONCE = 1 << 20

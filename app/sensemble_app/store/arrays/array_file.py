@@ -8,13 +8,13 @@ as it arrives, and with raw arrays it can be mapped into memory.
 import json
 import math
 import struct
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng as zlib
 
 FORMAT_VERSION = 1
 _MAGIC = b"SENSEMBL"
@@ -89,9 +89,30 @@ class ArrayFile:
 
     def read(self, name: str, verify: bool = True) -> NDArray[Any]:
         """A read-only view. Without `verify`, no page of a mapped file is touched."""
-        entry = self.arrays[name]
-        size = math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
+        entry, size = self.arrays[name], self.size(name)
         raw = self._content[entry["offset"] : entry["offset"] + size]
         if len(raw) != size or (verify and zlib.crc32(raw) != entry["crc32"]):
             raise DamagedFileError("its file is damaged")
         return np.frombuffer(raw, entry["dtype"]).reshape(entry["shape"], order=entry["order"])
+
+    def size(self, name: str) -> int:
+        entry = self.arrays[name]
+        return int(math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize)
+
+    def verify(self, name: str, at_once: int) -> None:
+        """With only so many bytes in memory."""
+        entry, checksum = self.arrays[name], 0
+        end = entry["offset"] + self.size(name)
+        for first in range(entry["offset"], end, at_once):
+            checksum = zlib.crc32(self._content[first : min(first + at_once, end)], checksum)
+        if checksum != entry["crc32"]:
+            raise DamagedFileError("its file is damaged")
+
+    def rows(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        """Of an array in C's order, unverified."""
+        entry = self.arrays[name]
+        each = self.size(name) // entry["shape"][0]
+        raw = self._content[entry["offset"] + start * each : entry["offset"] + stop * each]
+        if len(raw) != (stop - start) * each:
+            raise DamagedFileError("its file is damaged")
+        return np.frombuffer(raw, entry["dtype"]).reshape(stop - start, *entry["shape"][1:])

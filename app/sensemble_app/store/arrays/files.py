@@ -1,6 +1,7 @@
 """The arrays of results and tensors. Workers use these too, so nothing here needs the database."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -128,18 +129,46 @@ class Files:
         names: Sequence[str],
         verify: bool = True,
     ) -> Iterator[dict[str, NDArray[Any]]]:
-        """The named arrays of `members`, a chunk at a time."""
+        """The named arrays of `members`, a few at a time, so that a slow reader holds little."""
+        at_once = self.folder.bytes_at_once
+        for (start, stop), file in self._holding(job_id, chunks, members):
+            with _lost_if_damaged(start, stop):
+                for name in names if verify else ():
+                    file.verify(name, at_once)
+                shared = {n: file.read(n) for n in names if is_shared(n, file.arrays[n]["shape"])}
+                size = sum(file.size(name) for name in names if name not in shared)
+                step = max(1, at_once * (stop - start) // max(size, 1))
+                end = min(members.stop, stop) - start
+                for first in range(max(members.start - start, 0), end, step):
+                    last = min(first + step, end)
+                    yield {
+                        n: shared[n] if n in shared else file.rows(n, first, last) for n in names
+                    }
+
+    def verify(
+        self, job_id: str, chunks: Sequence[Span], members: range, names: Sequence[str]
+    ) -> None:
+        for span, file in self._holding(job_id, chunks, members):
+            with _lost_if_damaged(*span):
+                for name in names:
+                    file.verify(name, self.folder.bytes_at_once)
+
+    def pick(self, job_id: str, span: Span, name: str, rows: Any) -> NDArray[Any]:
+        """Some rows of one chunk's array. Reading enough to verify them would take too long."""
+        with _lost_if_damaged(*span):
+            file = ArrayFile(self.folder.mapped(_chunk_name(job_id, span)))
+            picked: NDArray[Any] = file.read(name, verify=False)[rows]
+            return picked
+
+    def _holding(
+        self, job_id: str, chunks: Sequence[Span], members: range
+    ) -> Iterator[tuple[Span, ArrayFile]]:
         wanted = [span for span in chunks if span[0] < members.stop and members.start < span[1]]
         files = self.chunks(job_id, wanted)
-        for start, stop in wanted:
-            rows = slice(max(members.start - start, 0), members.stop - start)
-            try:
+        for span in wanted:
+            with _lost_if_damaged(*span):
                 file = next(files)
-                arrays = {name: file.read(name, verify) for name in names}
-            except DamagedFileError as error:
-                detail = f"The result of members {start} to {stop - 1} is lost: {error}."
-                raise Fault("lost", f"{detail} Run the job again.") from None
-            yield {n: a if is_shared(n, a.shape) else a[rows] for n, a in arrays.items()}
+            yield span, file
 
     def remove_chunks(self, job_id: str, spans: Iterable[Span]) -> None:
         for span in spans:
@@ -166,6 +195,15 @@ class Files:
                 if not name.endswith(PARTIAL_SUFFIX):
                     (target / name).parent.mkdir(parents=True, exist_ok=True)
                     self.folder.fetch(name, target / name)
+
+
+@contextmanager
+def _lost_if_damaged(start: int, stop: int) -> Iterator[None]:
+    try:
+        yield
+    except DamagedFileError as error:
+        detail = f"The result of members {start} to {stop - 1} is lost: {error}."
+        raise Fault("lost", f"{detail} Run the job again.") from None
 
 
 def _chunk_name(job_id: str, span: Span) -> str:

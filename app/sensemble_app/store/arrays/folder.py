@@ -5,6 +5,7 @@ import math
 import mmap
 import os
 import shutil
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -18,6 +19,9 @@ from .array_file import Content
 
 class Folder(Protocol):
     """Names are relative, with `/`. Its `str` says where it is, and holds no secret."""
+
+    bytes_at_once: int
+    """Enough that a read is not mostly overhead."""
 
     def prepare(self, parts: Sequence[str]) -> None: ...
 
@@ -70,7 +74,26 @@ def map_file(file: IO[bytes]) -> Content:
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+class _OpenFile:
+    """Read by copying. The pages of a mapped file would stay charged to the process."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self._size = os.fstat(self._file.fileno()).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self._size)
+        self._file.seek(start)
+        return self._file.read(max(stop - start, 0))
+
+
 class LocalFolder:
+    bytes_at_once = 1 << 19
+
     def __init__(self, root: Path, setting: str = "--data-dir") -> None:
         self._root, self._setting = root, setting
 
@@ -102,15 +125,19 @@ class LocalFolder:
 
     def content(self, name: str) -> Content | None:
         try:
-            with (self._root / name).open("rb") as file:
-                return map_file(file)
+            return _OpenFile(self._root / name)
         except FileNotFoundError:
             return None
 
     def contents(self, names: Sequence[str]) -> Iterator[Content | None]:
         return map(self.content, names)
 
-    mapped = content
+    def mapped(self, name: str) -> Content | None:
+        try:
+            with (self._root / name).open("rb") as file:
+                return map_file(file)
+        except FileNotFoundError:
+            return None
 
     def forget(self, name: str) -> None:
         pass

@@ -33,6 +33,7 @@ _TAIL_BYTES = 256 << 10
 _COPIES_BYTES = 4 * 10**9
 _CHECK_SECONDS = 10
 _REQUESTS_AT_ONCE = 32
+_OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss"})
 _USER = re.compile(r"(?<=://).*@")
 _QUERY = re.compile(r"\?\S*")
 
@@ -65,8 +66,11 @@ class _Ranges:
 class RemoteFolder:
     """Writing need not be atomic there, since a record is made only once its file is whole."""
 
+    bytes_at_once = 1 << 23
+
     def __init__(self, url: str) -> None:
         self._url, self._checked_at = url, -math.inf
+        self._protocols = [fsspec.core.split_protocol(part)[0] for part in url.split("::")]
         self._copies: OrderedDict[str, Content] = OrderedDict()
         self._lock = threading.Lock()
         self._readers = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "store")
@@ -91,7 +95,10 @@ class RemoteFolder:
             self._checked_at = time.monotonic()
 
     def make(self, name: str) -> None:
+        """An object store has no folders, and would take this for an order to make the bucket."""
         with self._reaching() as (system, root):
+            if _OBJECT_STORES.intersection(self._protocols):
+                return
             try:
                 system.makedirs(f"{root}/{name}", exist_ok=True)
             except Exception:  # Another node may have made it meanwhile.

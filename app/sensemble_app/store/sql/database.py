@@ -1,20 +1,23 @@
 """Connections, transactions and migrations, on either database."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import sqlalchemy as sa
 
 from sensemble_solvers.errors import SensembleError
 
+from ...faults import Fault
+from .reserve import Reserve
 from .sqlite import SQLite
 
 if TYPE_CHECKING:
     from .postgresql import PostgreSQL
 
+Answer = TypeVar("Answer")
 _OUR_MISTAKES = (sa.exc.IntegrityError, sa.exc.ProgrammingError, sa.exc.DataError)
 
 
@@ -22,6 +25,7 @@ class Database:
     def __init__(self, location: Path | str) -> None:
         """The path of a SQLite file, or the URL of a PostgreSQL database."""
         self.backend: SQLite | PostgreSQL
+        self.reserve = Reserve(location.parent) if isinstance(location, Path) else None
         if isinstance(location, Path):
             self.backend = SQLite(location)
         else:
@@ -50,6 +54,36 @@ class Database:
         with self._translated(), self.backend.turn(), self._engine.begin() as connection:
             self.backend.begin(connection, durable)
             yield connection
+
+    def freeing(
+        self,
+        change: Callable[[sa.Connection], Answer],
+        last_resort: Callable[[], None] | None = None,
+    ) -> Answer:
+        """A transaction that leads to more room, and so must pass on a full disk too.
+
+        `last_resort` removes files ahead of their records.
+        """
+        remedies = [self.reserve and self.reserve.release, self._empty_the_log, last_resort]
+        for remedy in filter(None, remedies):
+            try:
+                with self.writing() as connection:
+                    return change(connection)
+            except Fault as fault:
+                if fault.code != "disk_full":
+                    raise
+            remedy()
+        with self.writing() as connection:
+            return change(connection)
+
+    def keep_reserve(self) -> None:
+        if self.reserve:
+            self.reserve.keep()
+
+    def _empty_the_log(self) -> None:
+        if isinstance(self.backend, SQLite):
+            with suppress(Fault), self.backend.turn(), self.reading() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
     def migrating(self, revision: str = "head") -> Iterator[sa.Connection]:

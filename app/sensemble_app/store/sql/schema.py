@@ -59,6 +59,9 @@ jobs = Table(
     Column("expired_at", Double),
     Column("routing", _Document),
     Column("waiting_since", Double),
+    Column("caption", _Document),
+    Column("folded_name", String),
+    Column("is_passing", Boolean),
     UniqueConstraint("id", name="jobs_id"),
     UniqueConstraint("owner", "idempotency_key", name="jobs_idempotency"),
     Index("jobs_by_owner", "owner", "serial"),
@@ -72,7 +75,23 @@ def _job_id() -> Column[str]:
     return Column("job_id", String, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
 
 
-job_specs = Table("job_specs", metadata, _job_id(), Column("body", LargeBinary, nullable=False))
+job_specs = Table(
+    "job_specs",
+    metadata,
+    _job_id(),
+    Column("body", LargeBinary, nullable=False),
+    Column("as_sent", LargeBinary),
+)
+"""`body` is JSON. `as_sent` is null where that is how the job came."""
+job_marks = Table(
+    "job_marks",
+    metadata,
+    _job_id(),
+    Column("field", String, primary_key=True),
+    Column("value", String, primary_key=True),
+    Index("job_marks_by_value", "field", "value"),
+)
+"""Each entry of a caption's `tags` and `share` again, to search by."""
 chunks = Table(
     "chunks",
     metadata,

@@ -1,5 +1,6 @@
 """What is particular to SQLite, whose one lock orders all writers."""
 
+import shutil
 import sqlite3
 import threading
 import time
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 from ...faults import Fault, disk_full
 
 _BUSY_SECONDS = 30
+_LEAST_ROOM = 1 << 16
 
 
 class SQLite:
@@ -23,7 +25,7 @@ class SQLite:
             max_overflow=64,
         )
         sa.event.listen(self.engine, "connect", _configure)
-        self._turn = threading.Lock()
+        self._turn, self._folder = threading.Lock(), path.parent
 
     def turn(self) -> AbstractContextManager[Any]:
         """Writers poll for SQLite's lock, so those of one process queue here instead."""
@@ -41,11 +43,17 @@ class SQLite:
         """`begin` has locked everything."""
 
     def fault(self, cause: BaseException) -> Fault:
-        if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        """Where its index or its log cannot grow, SQLite may say only that a write failed."""
+        code = getattr(cause, "sqlite_errorcode", 0)
+        is_vague = code & 0xFF in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+        if code == sqlite3.SQLITE_FULL or (is_vague and self._has_no_room()):
             return disk_full()
         return Fault("unavailable", f"The store cannot be used: {cause}.")
 
     refusal = fault
+
+    def _has_no_room(self) -> bool:
+        return self._folder.is_dir() and shutil.disk_usage(self._folder).free < _LEAST_ROOM
 
 
 def _configure(connection: sqlite3.Connection, _: Any) -> None:

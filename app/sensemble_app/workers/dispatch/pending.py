@@ -165,9 +165,7 @@ class Pending:
         """`position` is the member that the chunk has reached."""
         start, stop = flight.span
         flight.done = min(max(position, start), stop) - start
-        if phase == "queued":  # Behind another job's compile, which its timeout omits.
-            flight.since = time.monotonic()
-        elif phase == "solving":
+        if phase == "solving":
             flight.solving_since = min(flight.solving_since, time.monotonic())
         others = (each for each in self.flights if each is not flight)
         is_solving = any(each.solving_since < math.inf for each in others)

@@ -74,6 +74,7 @@ class Scheduler:
                 job.fields["route"],
                 job.fields["build"],
                 node,
+                job.owner,
             )
         )
         self.running[flight.ticket], self._served[job.owner] = flight, flight.ticket

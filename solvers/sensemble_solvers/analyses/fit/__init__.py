@@ -1,5 +1,6 @@
 """`fit`: each member is a start, or a subject with its own data. The search runs on the host."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import devices
+from ...engines import ENGINES
 from ...lowering import Task
 from ...progress import Monitor
 from ...result import Result
@@ -15,6 +17,7 @@ from ...spec import Job
 from ..protocol import Analysis, Arrays, Shapes, Spans, with_kernel
 from ..selection import select, table_of
 from ..tally import Tally, tally
+from .curves import MOST_MEMBERS, curves_of
 from .descent import Termination
 from .findings import NEEDED, findings
 from .objective import Objective
@@ -96,7 +99,23 @@ class Fit(Analysis):
         how = f"{method}: the loss is taken as {kind}"
         result.route = replace(result.route, reasons=[*result.route.reasons, how])
         result.notes = [f"{how}."]
+        # An engine that compiles for each number of save times would take seconds for these.
+        if not ENGINES[result.route.engine].shapes(task, result.route):
+            with np.errstate(all="ignore"):
+                result.curves = curves_of(self._shown_first(result, spans), result)
         return findings(task, result.labels.wrt, spans(NEEDED)) + observations_of(task).warnings
+
+    def _shown_first(self, result: Result, spans: Spans) -> Iterator[tuple[int, Task]]:
+        """The best member, and then the first ones, each at its estimate."""
+        loss = np.concatenate([arrays["loss"] for arrays in spans(["loss"])])
+        first = [int(np.nan_to_num(loss, nan=np.inf).argmin()), *range(len(loss))[:MOST_MEMBERS]]
+        rows = np.array(sorted({row for row in first if np.isfinite(loss[row])}), int)
+        if not rows.size:
+            return
+        selected = select(self.task, rows, result.transfers)
+        fitted = replace(self.as_last_solved(selected, rows, spans), data=selected.data)
+        for at in np.argsort(rows != first[0], kind="stable"):
+            yield int(rows[at]), select(fitted, np.array([at]), result.transfers)
 
     def as_last_solved(self, selected: Task, rows: NDArray[Any], spans: Spans) -> Task:
         first, estimates = 0, []

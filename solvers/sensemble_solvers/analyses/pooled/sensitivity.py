@@ -17,6 +17,7 @@ from ...lowering.ensemble.samples import (
     members_for_each_point,
     sample_recipe,
 )
+from ...memo import cached_property
 from ...result import Result
 from ...spec import Job, Sample
 from ..protocol import with_kernel
@@ -49,7 +50,7 @@ class _Sensitivity(Reducer):
     def width(self) -> int:
         return members_for_each_point(self.task.kind, len(self.task.members.names))
 
-    @functools.cached_property
+    @cached_property
     def design(self) -> Task:
         task = self.task
         size, recipe = (

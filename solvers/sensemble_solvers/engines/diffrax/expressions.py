@@ -1,12 +1,12 @@
 """Expression graphs as JAX functions. Their derivatives come from the graph, not from autodiff."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from ...memo import cached_property
 from ...problem import Problem
 from ...symbolic.derivatives import cotangents, tangents
 from ...symbolic.graph import Expr, symbol, symbols

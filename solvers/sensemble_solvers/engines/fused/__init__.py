@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import devices
+from ...compiler import LOADING
 from ...lowering import Task
 from ...machine import adjoint_budget, card_adjoint_budget, usable_cores
 from ...result import Route
@@ -150,9 +151,11 @@ class FusedEngine(Engine):
 
             kind = (route.method, route.mode == "adjoint", route.dtype)
             return CudaKernel(driver.card_of(route.device), task.problem, *kind)
-        from .targets.cpu.grouping import GroupedAdjoint
-        from .targets.cpu.launcher import CpuKernel
+        with LOADING:
+            from .targets.cpu.grouping import GroupedAdjoint
+            from .targets.cpu.launcher import CpuKernel
 
+            self.warm_up()
         if route.mode == "adjoint":
             return GroupedAdjoint(task.problem, route.method, route.dtype, most_lanes)
         return CpuKernel(task.problem, route.method, False, route.dtype, most_lanes)

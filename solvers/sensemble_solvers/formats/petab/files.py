@@ -60,15 +60,19 @@ def gather_files(path: Path) -> dict[str, str]:
     return files
 
 
-def find_index(files: Mapping[str, str]) -> Index:
-    """Only the given files are read, whatever the YAML names."""
+def index_name(files: Mapping[str, str]) -> str:
     candidates = [
         n for n in files if n.endswith((".yaml", ".yml")) and "format_version" in files[n]
     ]
     if len(candidates) != 1:
         reason = f"{len(candidates)} of them are a problem's YAML file. Give exactly one."
         raise JobError("petab.files", reason)
-    index = read_index(files[candidates[0]])
+    return candidates[0]
+
+
+def find_index(files: Mapping[str, str]) -> Index:
+    """Only the given files are read, whatever the YAML names."""
+    index = read_index(files[index_name(files)])
     for name in (index.model, *(name for names in index.tables.values() for name in names)):
         if name not in files:
             raise JobError("petab.files", f"the problem names {quote(name)}. Add its text.")

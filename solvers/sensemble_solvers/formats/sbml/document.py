@@ -10,15 +10,16 @@ from xml.parsers import expat
 
 from ... import limits
 from ...errors import JobError, quote
+from ...memo import free_after_fork
 from ..extras import require
-from ..text import decode, read_bytes
+from ..text import decode, may_read_disk, read_bytes
 
 _DESCRIPTIVE_PACKAGES = ("layout", "render", "groups")
 """They draw or label a model, and change nothing in it."""
 _HARMLESS_PACKAGES = ("core", "comp", "l3v2extendedmath", *_DESCRIPTIVE_PACKAGES)
 _LONGEST_CAUSE = 300
 _XML_ENCODING = re.compile(rb"<\?xml[^>]*encoding=[\"']((?i:iso-8859-\d+|windows-125\d))")
-LOCK = threading.RLock()
+LOCK = free_after_fork(threading.RLock())
 """libsbml has global state, and is not safe across threads."""
 
 
@@ -51,7 +52,7 @@ def read_sbml(path: Path, field: str) -> str:
 
 def _standing_alone(text: str, field: str, location: Path) -> str:
     """The text or, if it takes submodels from other files, that of the flattened model."""
-    if "externalModelDefinition" not in text:
+    if "externalModelDefinition" not in text or not may_read_disk():
         return text
     with LOCK:
         document = read_document(text, field, location)

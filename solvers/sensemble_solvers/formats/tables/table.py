@@ -4,13 +4,13 @@ import itertools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import JobError, quote, suggest
+from ...memo import cached_property
 from .numbers import evidence, parse_number
 
 ID_HEADERS = ("id", "member", "member_id", "subject", "subject_id", "name", "label", "")

@@ -1,12 +1,12 @@
 """Points in the unit cube, any stretch of which is made without the rest."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...memo import cached_property
 from ...spec import Sample
 
 _SOBOL_BITS = 30

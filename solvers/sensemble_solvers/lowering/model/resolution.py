@@ -7,8 +7,8 @@ step, and may change only by so much of the operation's own scale.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
 
+from ...memo import cached_property
 from ...symbolic.bounds import LENGTH, Motion, Stretch, spread
 from ...symbolic.derivatives import tangents
 from ...symbolic.functions import RULES

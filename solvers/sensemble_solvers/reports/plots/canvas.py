@@ -35,7 +35,9 @@ class Canvas:
     result: ResultData
     figure: Figure
     outputs: list[int]
-    member: int | None
+    members: list[int]
+    """Empty unless some were chosen."""
+    parameters: list[int]
     notes: list[str] = field(default_factory=list)
     """On what is left out."""
 

@@ -66,15 +66,19 @@ def draw_gradient(canvas: Canvas) -> None:
 
 def _members(canvas: Canvas, name: str, is_pooled: bool) -> tuple[Any, str]:
     size, *shape = canvas.result[name].shape
-    if canvas.member is not None or size == 1 or not is_pooled:
-        return np.array([canvas.member or 0]), canvas.member_name(canvas.member or 0)
+    chosen = canvas.members or [0] * (size == 1 or not is_pooled)
+    if len(chosen) == 1 or not is_pooled:
+        return np.array(canvas.some(chosen, 1, "members")), canvas.member_name(chosen[0])
+    if chosen:
+        return np.array(chosen), f"the median of {len(chosen):,} members"
     rows = spread_rows(size, min(max(_MOST_VALUES // np.prod(shape), 9), _MOST_MEMBERS))
     canvas.notes += [f"{len(rows):,} drawn at random"] * (len(rows) < size)
     return rows, f"the median of {size:,} members"
 
 
 def _largest(canvas: Canvas, sizes: Any) -> Any:
-    return np.sort(canvas.some(np.argsort(-sizes), _MOST_NAMES, "parameters: the largest"))  # type: ignore[arg-type]
+    ranked = sorted(canvas.parameters, key=lambda at: -sizes[at])
+    return np.sort(canvas.some(ranked, _MOST_NAMES, "parameters: the largest"))
 
 
 def _edges(t: Any) -> Any:

@@ -9,22 +9,22 @@ from ...result_data import ResultData
 from ..reading import fixed_columns, near_the_best, rows_of, spread_rows
 from .canvas import BLUE, GREY, MOST_PANELS, ORANGE, Canvas, scale_for, wrapped
 
-_MOST_STARTS = 2000
+_MOST_STARTS, _POINTS_IN_A_CURVE = 2000, 60
 
 
 def draw_fit(canvas: Canvas) -> None:
     result, loss = canvas.result, as_numpy(canvas.result["loss"])
-    fixed = fixed_columns(result) if canvas.member is None and len(loss) > 1 else None
+    fixed = fixed_columns(result) if not canvas.members and len(loss) > 1 else None
     profiled = fixed[0] if fixed and len(fixed) == 1 and "members" in result else None
     is_race = fixed == [] or profiled is not None
     has_data = "fitted" in result
     names = result.labels.series if has_data else result.labels.output
     room = MOST_PANELS - is_race
-    series = canvas.some(range(len(names)) if has_data else canvas.outputs, room, "series")
-    if is_race or canvas.member is not None:
-        rows = [int(np.argsort(loss)[0]) if canvas.member is None else canvas.member]
+    series = canvas.some(canvas.outputs, room, "series")
+    if is_race:
+        rows = [int(np.argsort(loss)[0])]
     else:
-        rows = [*canvas.some(range(len(loss)), room // len(series), "members")]
+        rows = [*canvas.some(canvas.members or range(len(loss)), room // len(series), "members")]
     panels = canvas.panels(len(rows) * len(series) + is_race)
     for panel, (row, at) in zip(panels, ((r, s) for r in rows for s in series), strict=False):
         _against_data(canvas, panel, row, at)
@@ -37,11 +37,11 @@ def draw_fit(canvas: Canvas) -> None:
     among = f"The best of {len(loss):,} {'fits' if profiled else 'starts'}"
     whose = among if is_race else f"Fit of {canvas.member_name(rows[0])}"
     best = f"{whose}: loss {loss[rows[0]]:.6g}"
-    canvas.title(f"Fits of {len(loss):,} members" if len(rows) > 1 else best)
+    canvas.title(f"Fits of {len(canvas.members) or len(loss):,} members" if len(rows) > 1 else best)
 
 
 def _against_data(canvas: Canvas, panel: Any, row: int, series: int) -> None:
-    """Values that differ at one time are of different experiments, and no line joins them."""
+    """Without the model's own curve, a line joins only values that are close enough to be one."""
     result, one = canvas.result, np.array([row])
     t, axis = rows_of(result, "t", one)[0], "t"
     fitted = rows_of(result, "fitted" if "fitted" in result else "y", one)[0, :, series]
@@ -51,12 +51,14 @@ def _against_data(canvas: Canvas, panel: Any, row: int, series: int) -> None:
         observed = rows_of(result, "observed", one)[0, :, series]
         panel.plot(t, observed, "o", color=ORANGE, markerfacecolor="none", label="data")
     panel.set_xlabel(axis)
-    order = np.argsort(t)
-    order = order[~np.isnan(fitted[order])]
-    is_curve = (
-        len(order) > 1 and not ((np.diff(t[order]) == 0) & (np.diff(fitted[order]) != 0)).any()
-    )
-    panel.plot(t[order], fitted[order], "-" if is_curve else "+", color=BLUE, label="fit")
+    curves = [c for c in result.curves if (c["member"], c["series"]) == (row, series)]
+    for at, curve in enumerate(curves if axis == "t" else ()):
+        panel.plot(curve["t"], curve["y"], color=BLUE, label=None if at else "fit")
+    if axis != "t" or not curves:
+        order = np.argsort(t)
+        order = order[~np.isnan(fitted[order])]
+        is_curve = len(order) >= _POINTS_IN_A_CURVE and np.diff(t[order]).all()
+        panel.plot(t[order], fitted[order], "-" if is_curve else "+", color=BLUE, label="fit")
 
 
 def _profile(panel: Any, result: ResultData, name: str, loss: Any) -> None:

@@ -25,7 +25,8 @@ def draw_indices(canvas: Canvas) -> None:
     t, axis = canvas.along(arrays["t"])
     times = times[np.argsort(t[times])] if times.size else np.array([-1])
     is_one_time = len(times) == 1
-    order = np.argsort(-np.nan_to_num(ranking).max(axis=(0, 1))).tolist()
+    peaks = np.nan_to_num(ranking).max(axis=(0, 1))
+    order = sorted(canvas.parameters, key=lambda at: -peaks[at])
     columns = canvas.some(
         order, _MOST_BARS if is_one_time else len(COLOURS), "columns: the largest"
     )

@@ -21,8 +21,9 @@ def draw_members(canvas: Canvas) -> None:
     has_lines = times > 1 and (size <= _MOST_FAINT_LINES or result["t"].ndim == 2)
     most = min(max(_MOST_VALUES // (times * outputs), _FEWEST_MEMBERS), _MOST_MEMBERS)
     rows = spread_rows(size, _MOST_FAINT_LINES if has_lines else most)
-    if canvas.member is not None:
-        rows, has_lines = np.array([canvas.member]), True
+    if canvas.members:
+        rows = np.array(canvas.some(canvas.members, _MOST_FAINT_LINES, "members"))
+        has_lines = times > 1 or len(rows) == 1
     elif len(rows) < size:
         canvas.notes.append(f"{len(rows):,} drawn at random")
     (t, axis), y = canvas.along(rows_of(result, "t", rows)), rows_of(result, "y", rows)
@@ -41,7 +42,8 @@ def draw_members(canvas: Canvas) -> None:
     if len(rows) > 1 and panels[0].get_legend_handles_labels()[0]:
         canvas.legend(panels[0])
     when = f" at {axis} = {t[0, 0]:g}" if times == 1 and result["t"].ndim == 1 else ""
-    canvas.title((canvas.member_name(rows[0]) if len(rows) == 1 else f"{size:,} members") + when)
+    count = len(canvas.members) or size
+    canvas.title((canvas.member_name(rows[0]) if len(rows) == 1 else f"{count:,} members") + when)
 
 
 def _lines(canvas: Canvas, panel: Any, rows: Any, t: Any, y: Any) -> None:

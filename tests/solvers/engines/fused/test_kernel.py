@@ -91,7 +91,7 @@ def test_both_caches_are_bounded(compiles, monkeypatch, tmp_path):
     assert [disk_cache.KERNELS.read(key) is not None for key in "abc"] == [False, True, True]
 
 
-def test_waiting_for_another_threads_compile_can_be_given_up():
+def test_only_the_same_kernel_is_waited_for_and_that_can_be_given_up():
     memo, making, given_up = Memo(2), threading.Event(), threading.Event()
     other = threading.Thread(
         target=memo.get, args=("slow", lambda: making.set() or given_up.wait())
@@ -103,8 +103,9 @@ def test_waiting_for_another_threads_compile_can_be_given_up():
         given_up.set()
         raise InterruptedError(for_another)
 
+    assert memo.get("quick", lambda: "made meanwhile") == "made meanwhile"
     with pytest.raises(InterruptedError, match="True"):
-        memo.get("quick", list, give_up)
+        memo.get("slow", list, give_up)
     other.join()
 
 

@@ -58,9 +58,44 @@ def test_a_power_that_starts_at_zero_has_no_series_there():
         (one_state("-k*y^1.3", k=1), "solve", "taylor"),
         (one_state("-k*y^1.3", k=1), "jacobian", "dop853"),
         (one_state("-k*erf(y)", k=1), "solve", "dop853"),
+        (one_state("-(y^2)^k", k=0.7), "solve", "dop853"),
         (LORENZ, "solve", "dop853"),
     ],
 )
 def test_auto_takes_it_where_it_needs_fewer_operations(model, kind, method):
     job = {"model": model, "time": {"end": 1}, "analysis": {"kind": kind}}
     assert sensemble.plan(job)["route"]["method"] == method
+
+
+def test_two_corners_of_a_power_of_a_square_do_not_hide():
+    """The integral of |(t - 2)(t - 8)| to 10."""
+    equations = {"x": "v", "v": 2, "y": "(x^2)^p"}
+    model = {
+        "states": {"x": 16, "v": -10, "y": 0},
+        "parameters": {"p": 0.5},
+        "equations": equations,
+    }
+    result = sensemble.run({"model": model, "time": {"end": 10}})
+    assert result["y"][0, 0, 2] == pytest.approx(196 / 3, 1e-4)
+
+
+@pytest.mark.parametrize("method", ["taylor", "dop853", "tsit5"])
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-9])
+def test_an_adjoint_at_rest_takes_no_run_of_unstable_steps(method, rtol):
+    a, b = np.exp(np.random.default_rng(0).uniform(np.log(0.1), np.log(100), (2, 3000)))
+    model = {
+        "states": {"x": 1, "y": 1},
+        "parameters": {"a": 1, "b": 1, "u": 1},
+        "equations": {"x": "a*(u - x)", "y": "b*(x - y)"},
+    }
+    result = sensemble.run(
+        {
+            "model": model,
+            "ensemble": {"values": {"a": a, "b": b}},
+            "time": {"end": 10},
+            "analysis": {"kind": "gradient", "mode": "adjoint", "loss": {"sum": "y"}},
+            "solver": {"method": method, "rtol": rtol, "atol": rtol / 1000},
+        }
+    )
+    wanted = 1 - (b * np.exp(-10 * a) - a * np.exp(-10 * b)) / (b - a)
+    np.testing.assert_allclose(result["gradient"][:, 2], wanted, rtol=20 * rtol)

@@ -11,8 +11,8 @@ segment is run again from a checkpoint, last to first. Rejected steps contribute
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 
+from ....memo import cached_property
 from ....problem import Objective
 from ....status import Status
 from ....symbolic.graph import ZERO

@@ -7,12 +7,12 @@ in bytes from member to member and from entry to entry. Both sides find them by 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ....memo import cached_property
 from ....problem import Batch, Block, Problem
 
 

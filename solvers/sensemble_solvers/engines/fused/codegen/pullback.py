@@ -5,8 +5,9 @@ over the whole sweep. The rest, (∂c/∂p)ᵀ, is applied once at the end.
 """
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
+from ....memo import cached_property
 from ....symbolic.derivatives import cotangents, pull_back
 from ....symbolic.graph import ZERO, Expr, symbol, symbols, walk
 from ..ir.code import Array

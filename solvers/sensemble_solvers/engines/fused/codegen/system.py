@@ -1,8 +1,8 @@
 """The system that is integrated: the model's states, then their derivatives in each direction."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
+from ....memo import cached_property
 from ....symbolic.graph import Expr
 from ..ir.code import Array
 from ..ir.values import Index, Lanes

@@ -20,6 +20,7 @@ from ..steppers.norms import Norm
 from ..steppers.protocol import Step, Stepper
 from .events import EventHandler
 from .saving import SaveAt
+from .stability import StableSteps
 from .state import IntegratorState
 from .stiffness import StiffnessDetector
 from .tangents import ErrorControlTangents, ForwardSeeds
@@ -67,6 +68,9 @@ class Integrator:
         self._stiffness = None
         if stepper.boundary:
             self._stiffness = StiffnessDetector(system, state, self._norm, stepper.boundary)
+        self._stable = None
+        if stepper.boundary and isinstance(tangents, ErrorControlTangents):
+            self._stable = StableSteps(System(env), state, self._norm, stepper.boundary)
 
     def begin(self, lanes: Lanes, occupied: Lanes) -> None:
         """Start anew in `lanes`, of which those that are not `occupied` get nothing to do."""
@@ -123,6 +127,8 @@ class Integrator:
         self.save_at.start(lanes)
         if self._stiffness:
             self._stiffness.start(lanes)
+        if self._stable:
+            self._stable.start(lanes)
 
         smooth = system.is_finite(state.y) & system.is_finite(state.slope)
         smooth |= (state.end.value <= t) | state.has_jump_due
@@ -165,7 +171,9 @@ class Integrator:
         code, control, system, state = self._code, self._control, self.system, self.state
         t, end, planned = state.t.value, state.end.value, state.step.value
         stop = self._events.stop if self._events else end
-        t_new = control.reach(t, code.minimum(planned, state.longest_step.value), stop)
+        longest = state.longest_step.value
+        longest = code.minimum(longest, self._stable.longest.value) if self._stable else longest
+        t_new = control.reach(t, code.minimum(planned, longest), stop)
         if self._tangents and not self._stepper.is_stiff:
             self._tangents.disturb(state.y, active, control, self._norm)
         step = self._stepper.step(system, t, t_new, state.y, state.slope, self._norm)
@@ -197,6 +205,8 @@ class Integrator:
             self._events.after_step(passed, lands)
         if self._stiffness:
             self._stiffness.after_step(step, passed)
+        if self._stable:
+            self._stable.after_step(step.length, passed)
 
     def _guard(self, step: Step, t_new: Lanes) -> Lanes:
         env = self._env

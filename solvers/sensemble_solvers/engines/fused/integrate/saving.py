@@ -1,8 +1,8 @@
 """What happens at a save time: outputs, their derivatives, and the objective's share."""
 
 import math
-from functools import cached_property
 
+from ....memo import cached_property
 from ....symbolic.graph import ZERO
 from ..codegen.routines import Forward
 from ..codegen.system import System

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 
+from ....memo import cached_property
 from ....problem import Problem
 from ....symbolic.graph import ZERO
 from ..ir.code import Array, Code

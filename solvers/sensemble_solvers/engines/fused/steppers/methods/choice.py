@@ -48,12 +48,23 @@ def _is_function(node: Expr) -> bool:
     return node.op in _SMOOTH_FUNCTIONS
 
 
+def _may_have_corner(node: Expr) -> bool:
+    """The series of (x²)^p goes on as x^2p where x changes sign, and two such corners can hide."""
+    exponent = node.args[-1].number if node.op == "pow" else None
+    if exponent is not None and exponent.is_integer():
+        return False
+    base = (part for part in walk(node.args[:1]) if part.args and moves(part))
+    return any(part.op not in _TESTS and _products(part) != 0 for part in base)
+
+
 def _products(node: Expr) -> int | None:
     """How many products of series it takes. None if it is better left to the stages."""
     if node.op in ("add", "subtract", "negative", "where"):
         return 0
     if node.op in ("multiply", "divide"):
         return int(moves(node.args[1]) and (node.op == "divide" or moves(node.args[0])))
+    if node.op in ("pow", "log") and _may_have_corner(node):
+        return None
     if node.op in _SMOOTH_FUNCTIONS:
         return 1 if node.op in ("exp", "log") else 2
     return None

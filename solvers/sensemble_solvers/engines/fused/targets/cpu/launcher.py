@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .....compiler import Compilation, watched
+from .....compiler import LOADING, Compilation, build, watched
 from .....devices import Transfers
 from .....formats.disk_cache import KERNELS
 from .....machine import adjoint_budget, usable_cores
@@ -108,12 +108,13 @@ class CpuKernel:
         kind = (method, adjoint, dtype, self._lanes)
         key = repr((problem.fingerprint, *kind, host()))
         if (stored := KERNELS.read(key)) is None:
-            KERNELS.write(key, stored := marshal.dumps(_build(problem, *kind)))
+            KERNELS.write(key, stored := marshal.dumps(build(_build, problem, *kind)))
         self._workspace_bytes, self._reserved_bytes, objects = marshal.loads(stored)
         self._code_bytes = len(stored)
         self._quick_steps = _QUICK_WORK // (self._code_bytes + self._workspace_bytes)
-        self._library = Library(*objects)
-        self._entry, self.address = self._library.function(ENTRY), self._library.address(ENTRY)
+        with LOADING:
+            self._library = Library(*objects)
+            self._entry, self.address = self._library.function(ENTRY), self._library.address(ENTRY)
 
     def __call__(
         self,

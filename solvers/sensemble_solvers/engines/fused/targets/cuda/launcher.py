@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..... import devices
+from .....compiler import build
 from .....errors import DeviceFullError
 from .....formats.disk_cache import KERNELS
 from .....machine import card_adjoint_budget
@@ -44,13 +45,22 @@ class Needs(NamedTuple):
 _NEEDS = struct.Struct("<qq??")
 
 
-def load(card: Card, key: object, write: Callable[[], ThreadCode]) -> tuple[Function, Needs]:
+def compiled(code: ThreadCode) -> tuple[bytes, str]:
+    """Its needs, and its PTX."""
+    is_once = code.solves_one_member and not code.reserved_bytes
+    needs = _NEEDS.pack(code.reserved_bytes, code.global_bytes, code.words_by_value, is_once)
+    return needs, compile_ptx(code)
+
+
+def _build(problem: Problem, *kind: Any) -> tuple[bytes, str]:
+    return compiled(write_threads(problem, *kind))
+
+
+def load(card: Card, key: object, make: Callable[[], tuple[bytes, str]]) -> tuple[Function, Needs]:
     name = repr((key, llvmlite.__version__, str(card)))
     if (stored := KERNELS.read(name)) is None:
-        code = write()
-        is_once = code.solves_one_member and not code.reserved_bytes
-        needs = _NEEDS.pack(code.reserved_bytes, code.global_bytes, code.words_by_value, is_once)
-        KERNELS.write(name, stored := needs + card.assemble(compile_ptx(code)))
+        needs, ptx = make()
+        KERNELS.write(name, stored := needs + card.assemble(ptx))
     return Function(card, stored[_NEEDS.size :], ENTRY, BLOCK), Needs(*_NEEDS.unpack_from(stored))
 
 
@@ -61,7 +71,7 @@ class CudaKernel:
         self.card, self.problem, self._dtype = card, problem, dtype
         self.positions, kind = array_positions(problem), (method, adjoint, dtype)
         self.function, self.needs = load(
-            card, (problem.fingerprint, *kind), lambda: write_threads(problem, *kind)
+            card, (problem.fingerprint, *kind), lambda: build(_build, problem, *kind)
         )
 
     def __call__(

@@ -18,7 +18,7 @@ from ...ir.values import INDEX, POINTER, Type
 from . import arrays
 from .code import BLOCK, ThreadCode
 from .driver import Card, Function, card_of
-from .launcher import load
+from .launcher import compiled, load
 
 _MEMBERS_TO_A_THREAD = 32
 
@@ -81,7 +81,7 @@ class JaxCardSpace(CardSpace, JaxSpace):
 
 @functools.cache
 def _totals(card: Card) -> Function:
-    return load(card, "totals", _write_totals)[0]
+    return load(card, "totals", lambda: compiled(_write_totals()))[0]
 
 
 def _write_totals() -> ThreadCode:

@@ -1,0 +1,106 @@
+"""The fitted model between its data, for the members that a plot shows first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ... import devices
+from ...lowering import Task
+from ...lowering.importers.petab.expansion import Experiments
+from ...progress import Monitor
+from ...result import Result, Timings
+from ..solving import solve
+from .observations import observations_of
+from .squares import compared
+
+MOST_MEMBERS = 12
+_POINTS, _MOST_POINTS_IN_ALL = 120, 5000
+_MOST_NUMBERS = 10_000_000
+_MOST_EXPERIMENTS_IN_A_SERIES = 6
+_Curves = Iterator[tuple[int, Any, Any]]
+"""Each with its series."""
+
+
+def curves_of(tasks: Iterator[tuple[int, Task]], result: Result) -> list[dict[str, Any]]:
+    """Each task is one member at its estimate. Those after the limit are not asked for."""
+    found: list[dict[str, Any]] = []
+    for member, task in tasks:
+        if task.solved_numbers / task.schedule.count * 2 * _POINTS > _MOST_NUMBERS:
+            break
+        own = _of_one_solve if task.layout.is_plain else _of_experiments
+        for series, t, y in own(task, result):
+            if sum(len(curve["t"]) for curve in found) + len(t) > _MOST_POINTS_IN_ALL:
+                return found
+            if (is_known := np.isfinite(y)).sum() > 1:
+                points = {"t": _short(t[is_known], 13), "y": _short(y[is_known], 6)}
+                found.append({"member": member, "series": series} | points)
+    return found
+
+
+def _of_one_solve(task: Task, result: Result) -> _Curves:
+    shown, save = task.times(slice(0, 1)).ravel(), task.schedule.save.ravel()
+    # Records with several occasions have a clock of their own.
+    if len(save) > _POINTS or not np.allclose(shown, save, equal_nan=True):
+        return
+    t = _between(np.append(save, task.schedule.start))
+    task = _saved_at(task, t[None] if task.schedule.save.ndim == 2 else t)
+    y = _solved(task if task.problem.objective else replace(task, data=[]), result)
+    values = compared(task, y)["fitted"] if observations_of(task).series else y
+    for series in range(len(result.labels.series or result.labels.output)):
+        yield series, t, values[0, :, series]
+
+
+def _of_experiments(task: Task, result: Result) -> _Curves:
+    """A curve for each experiment of an observable, if each of them follows it over time."""
+    layout, save = task.layout, task.schedule.save
+    assert isinstance(layout, Experiments)
+    rows, slots, outputs = map(np.asarray, layout.places)
+    names = np.array([each.observable for each in layout.problem.measurements])
+    wanted: list[tuple[int, int, int, float]] = []
+    for series, name in enumerate(result.labels.series):
+        pairs = sorted({*zip(rows[names == name], outputs[names == name], strict=True)})
+        parts = [(names == name) & (rows == row) & (outputs == output) for row, output in pairs]
+        shifts = [save[rows[part], slots[part]] - layout.times[part] for part in parts]
+        if len(pairs) <= _MOST_EXPERIMENTS_IN_A_SERIES and all(
+            np.isfinite(layout.times[rows == row]).all()
+            and np.ptp(layout.times[part]) > 1e6 * np.ptp(shift)
+            for (row, _), part, shift in zip(pairs, parts, shifts, strict=True)
+        ):
+            wanted += [(series, *pair, x[0]) for pair, x in zip(pairs, shifts, strict=True)]
+    if not wanted or save.shape[1] > _POINTS:
+        return
+    dense = np.full((len(save), 2 * _POINTS + 1), np.nan)
+    for row in {row for _, row, _, _ in wanted}:
+        t = _between(save[row, slots[rows == row]])
+        dense[row, : len(t)] = t
+    count = dense.shape[1]
+    places = np.hstack([np.broadcast_arrays(r, np.arange(count), o) for _, r, o, _ in wanted])
+    layout = replace(layout, times=np.zeros(places.shape[1]), places=tuple(places))
+    task = _saved_at(replace(task, origin=replace(task.origin, layout=layout)), dense)
+    values = _solved(task, result).reshape(len(wanted), count)
+    for (series, row, _, shift), y in zip(wanted, values, strict=True):
+        yield series, dense[row] - shift, y
+
+
+def _between(times: Any) -> Any:
+    """These, and as many more in each gap between them."""
+    knots = np.unique(times[np.isfinite(times)]).astype(float)
+    parts = -(-_POINTS // len(knots))
+    return np.interp(np.arange(parts * (len(knots) - 1) + 1) / parts, range(len(knots)), knots)
+
+
+def _saved_at(task: Task, save: Any) -> Task:
+    data = [np.full(save.shape, np.nan) for _ in task.data]
+    return replace(task, schedule=replace(task.schedule, save=save), data=data)
+
+
+def _solved(task: Task, result: Result) -> Any:
+    scratch = Result({}, result.route, result.labels, Timings(), result.transfers)
+    arrays, _ = solve(task, slice(0, 1), Monitor(1), scratch)
+    return devices.to_host(arrays["y"], result.route.device, result.transfers)
+
+
+def _short(values: Any, digits: int) -> list[float]:
+    return [float(f"{x:.{digits}g}") for x in values]
