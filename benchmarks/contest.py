@@ -1,5 +1,6 @@
 """One core each, at equal achieved error. Every contender runs in its best configuration."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -66,16 +67,14 @@ class Contest:
 
     def best_entry(self, contender):
         """The fastest configuration, each at the loosest tolerance that reaches the target."""
-        entries, loosest = [], {}
+        entries, found = [], {}
         for label, prepare in contender.configurations:
             # A label's last number is a chunk size, which does not change the error.
-            method = label.rstrip("0123456789")
-            for tolerance in self.tolerances[loosest.get(method, 1) >= self.tolerances]:
-                solve = prepare(tolerance)
-                if (achieved := self.achieved(solve)) <= self.target:
-                    entries.append(Entry(contender, label, tolerance, achieved, solve))
-                    loosest[method] = tolerance
-                    break
+            if (method := re.sub(r" of \d+$", "", label)) not in found:
+                errors = ((each, self.achieved(prepare(each))) for each in self.tolerances)
+                found[method] = next((pair for pair in errors if pair[1] <= self.target), None)
+            if pair := found[method]:
+                entries.append(Entry(contender, label, *pair, prepare(pair[0])))
         return min(entries, key=lambda entry: min(entry.microseconds() for _ in range(3)))
 
     def run(self, contenders):

@@ -152,7 +152,7 @@ def many_doses():
         )
     ]
     typical = np.array(list(DOSING["model"]["parameters"].values()))
-    members = typical * np.exp(np.random.default_rng(0).uniform(-0.5, 0.5, (4096, len(typical))))
+    members = typical * np.exp(np.random.default_rng(0).uniform(-0.5, 0.5, (1024, len(typical))))
     analysis = {"kind": "gradient", "loss": {"sum": "concentration^2"}}
     contest("14 doses, gradient", members, exact).run(
         [

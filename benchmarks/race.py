@@ -27,7 +27,10 @@ def race(model, kind):
     members = model.members(MEMBERS)
     wanted = reference(model, members, kind)
     contest = Contest.over(f"{model.name} {kind}", members, wanted, error, 1e-7, TOLERANCES)
-    contest.run(Contender(name, each(model, kind), members) for name, each in solvers.items())
+    contest.run(
+        Contender(name, each(model, kind), members[:: 8 if "diffrax" in name.lower() else 1])
+        for name, each in solvers.items()
+    )
 
 
 def main():

@@ -1,14 +1,17 @@
-"""The service over loopback: a small job's round trip, a crowd of clients, and a large job."""
+"""The service over loopback: small jobs, a large one and its page, a long compile, and a crowd."""
 
 import json
 import multiprocessing
+import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -17,10 +20,11 @@ import psutil
 
 import sensemble
 
-from .models import GOODWIN, LORENZ
+from .models import GOODWIN, LORENZ, lorenz96
 from .scaling import lorenz_jacobian
 
 CLIENTS, JOBS = 32, 2000
+KEY, OTHER_KEY = "first-key", "second-key"
 
 
 @contextmanager
@@ -37,7 +41,12 @@ def serving():
             folder,
         ]
         log = Path(folder, "log")
-        with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
+        own = {"API_KEYS": f"first:{KEY},second:{OTHER_KEY}", "CACHE_DIR": f"{folder}/cache"}
+        environment = os.environ | {f"SENSEMBLE_{name}": value for name, value in own.items()}
+        with (
+            log.open("w") as file,
+            subprocess.Popen(command, stderr=file, env=environment) as process,
+        ):
             try:
                 while "\n" not in log.read_text() and process.poll() is None:
                     time.sleep(0.1)
@@ -55,11 +64,62 @@ def timed(function, *args):
     return time.perf_counter() - began
 
 
-def round_trip(client):
+def round_trip(url, client):
     job = LORENZ.job(LORENZ.members(2), "jacobian") | {"time": {"end": 10, "save": {"every": 1}}}
-    seconds = [timed(client.run, job) for _ in range(320)][20:]
-    median, slow = np.quantile(seconds, [0.5, 0.99]) * 1e3
-    print(f"| warm small job, `Client.run` | median {median:.1f} ms, 99% within {slow:.0f} ms |")
+    for label, store, count in (("stored", True, 400), ("`store=False`", False, 2000)):
+        seconds = [timed(partial(client.run, store=store), job) for _ in range(count)]
+        median, slow = np.quantile(seconds[count // 4 :], [0.5, 0.99]) * 1e3
+        print(f"| warm small job, {label} | median {median:.1f} ms, 99% within {slow:.0f} ms |")
+    with httpx.Client(base_url=url) as http:
+        least = statistics.median(timed(http.get, "/healthz") for _ in range(500))
+    print(f"| a request that does nothing, for comparison | median {least * 1e3:.1f} ms |")
+
+
+def beside_a_long_compile(url, client):
+    """From the moment that the large job is sent, so its check and its lowering count too."""
+    analysis = {"kind": "gradient", "loss": {"sum": "x0"}}
+    large = {"model": lorenz96(6000), "time": {"end": 0.01}, "analysis": analysis}
+    seconds, began = [], time.perf_counter()
+    with sensemble.Client(url, OTHER_KEY) as other, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(other.run, large | {"solver": {"method": "rodas5p"}})
+        while not running.done():
+            model = {"states": {"y": 1}, "equations": {"y": f"-y^2/{len(seconds) + 2}"}}
+            seconds.append(timed(client.run, {"model": model, "time": {"end": 1}}))
+            wait([running], 4)
+        running.result()
+    print(
+        f"| {len(seconds)} new one-state models, while another owner's took"
+        f" {time.perf_counter() - began:.0f} s | median {np.median(seconds):.1f} s,"
+        f" worst {max(seconds):.1f} s |"
+    )
+
+
+def result_page(url, client):
+    """From opening its address to a drawn plot and a summary, each time in a new browser."""
+    if not (chromium := shutil.which("chromium")):
+        return
+    from playwright.sync_api import sync_playwright
+
+    grid = {"ensemble": {"grid": {"rho": {"linspace": [0, 21, 10**6]}}}}
+    job = lorenz_jacobian(1) | grid | {"time": {"end": 1, "save": {"count": 11}}}
+    stored, seconds = client.submit(job).wait(), []
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        for _ in range(5):
+            page = browser.new_page()
+            page.add_init_script(f"sessionStorage.setItem('sensemble-key', '{KEY}')")
+            began = time.perf_counter()
+            page.goto(f"{url}/#/jobs/{stored.id}")
+            for part in ("figure g path", "table.numbers"):
+                page.locator(part).first.wait_for(state="attached")
+            seconds.append(time.perf_counter() - began)
+            page.close()
+    stored.delete()
+    print(
+        f"| the console's page for 10⁶ Jacobians at 11 times | median {np.median(seconds):.1f} s;"
+        f" {seconds[0]:.1f} s for a server's first plot |"
+    )
 
 
 def crowd(url, server):
@@ -73,7 +133,7 @@ def crowd(url, server):
     right, memory = [], {}
 
     def work(first):
-        with sensemble.Client(url) as client:
+        with sensemble.Client(url, KEY) as client:
             for number in range(first, JOBS, CLIENTS):
                 kind = (number + number // CLIENTS) % len(kinds)
                 right.append(np.array_equal(client.run(kinds[kind])["y"], wanted[kind]))
@@ -129,7 +189,7 @@ def large_job(url, client):
 
 def main():
     print("| measure | result |\n|---|---|")
-    with serving() as (url, server), sensemble.Client(url) as client:
-        round_trip(client)
-        large_job(url, client)
+    with serving() as (url, server), sensemble.Client(url, KEY) as client:
+        for measure in (round_trip, large_job, result_page, beside_a_long_compile):
+            measure(url, client)
         crowd(url, server)

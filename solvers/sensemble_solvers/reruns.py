@@ -87,7 +87,8 @@ def recall(request: Request) -> tuple[Task, Route] | None:
     kept = _kept.get(request.key, _Kept)
     if not (kept.task and kept.route):
         return None
-    route = Route(**vars(kept.route) | {"reasons": [*kept.route.reasons]})
+    fields: dict[str, Any] = vars(kept.route) | {"reasons": [*kept.route.reasons]}
+    route = Route(**fields)
     return kept.task.with_numbers(request.parts, request.parameters), route
 
 

@@ -11,7 +11,7 @@ def browser():
         pytest.skip("chromium is not on the path")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=40_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
@@ -28,7 +28,7 @@ def visit(browser):
 
         contexts.append(browser.new_context(**options))
         page, own = contexts[-1].new_page(), (server.url, "blob:", "data:")
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(40_000)
         page.on("console", note)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)

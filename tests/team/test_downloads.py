@@ -25,7 +25,7 @@ def test_stalled_downloads_hold_little_and_are_counted(start_server):
     server.http.get(f"{path}?format=csv&stop=1000")
     before = process.memory_info().rss
     with contextlib.ExitStack() as stack:
-        for kind in ("npz", "json", "csv") * 15:
+        for kind in ("json", "csv", *["npz"] * 3) * 9:
             reader = stack.enter_context(socket.create_connection((url.host, url.port)))
             reader.sendall(f"GET {path}?format={kind} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             assert reader.recv(12) == b"HTTP/1.1 200"

@@ -44,7 +44,10 @@ class Search:
     since: float | None = None
 
     def conditions(self) -> list[sa.ColumnElement[bool]]:
-        found = [jobs.c.expired_at.is_(None), jobs.c.is_passing.is_(None)]
+        found: list[sa.ColumnElement[bool]] = [
+            jobs.c.expired_at.is_(None),
+            jobs.c.is_passing.is_(None),
+        ]
         found += [_marked("tags", tag) for tag in self.tags]
         for column, value in ((jobs.c.owner, self.owner), (jobs.c.state, self.state)):
             found += [] if value is None else [column == value]

@@ -170,7 +170,8 @@ class Jobs:
         """None if that was JSON."""
         query = sa.select(job_specs.c.as_sent).where(job_specs.c.job_id == job_id)
         with self._database.reading() as connection:
-            return connection.scalar(query)
+            text: bytes | None = connection.scalar(query)
+            return text
 
     def spec(self, job_id: str) -> bytes | None:
         with self._database.reading() as connection:

@@ -15,7 +15,7 @@ from sensemble._process import Child, connect_to_parent
 from sensemble_solvers.errors import JobError, format_bytes
 from sensemble_solvers.symbolic import storage
 
-from .local import child_environment
+from .environment import child_environment
 
 _PULSE_SECONDS = 0.1
 _NICENESS = 10

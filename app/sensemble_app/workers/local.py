@@ -1,7 +1,6 @@
 """The executor for one machine: a long-lived process for each place."""
 
 import logging
-import os
 import queue
 import threading
 import time
@@ -17,18 +16,13 @@ from sensemble_solvers.routing import DEFAULT_PLACE, Place
 
 from ..faults import Fault
 from ..logs import log
+from .environment import child_environment
 from .executor import HERE, Crashed, Dropped, Event, Failed, Order, Progressed
 from .process import READY, SPENT
 
 ALWAYS_WARM = DEFAULT_PLACE
 _ABORT_GRACE_SECONDS = 0.75
 _RESTART_PAUSE_SECONDS = 0.5
-_SECRETS = ("SENSEMBLE_API_KEYS", "SENSEMBLE_DATABASE_URL", "PGPASSWORD")
-
-
-def child_environment() -> dict[str, str]:
-    inherited = {k: v for k, v in os.environ.items() if k.upper() not in _SECRETS}
-    return {"MALLOC_ARENA_MAX": "2"} | inherited  # Or each thread would hoard the memory it freed.
 
 
 class _Worker:

@@ -20,7 +20,7 @@ from sensemble_solvers.formats.results import writer_for
 from sensemble_solvers.spec import Job
 
 from .compiling import compiling_for
-from .local import child_environment
+from .environment import child_environment
 
 QUICK_SECONDS = 0.05
 _MOST_BYTES = 1 << 20

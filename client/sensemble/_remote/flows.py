@@ -105,7 +105,9 @@ class Flows(Connection):
         return self.json(Request("GET", _path("jobs", job_id, "/spec"), {}, headers))
 
     def run_unstored(self, job: JobLike) -> Flow[Result]:
-        request = yield from self.submission(job, store=False)
+        return (yield from self._unstored((yield from self.submission(job, store=False))))
+
+    def _unstored(self, request: Request) -> Flow[Result]:
         params = {"store": False, "wait": _LONGEST_WAIT}
         reply = yield from self.exchange(
             replace(request, params=params, headers=request.headers | _RAW)
@@ -120,12 +122,13 @@ class Flows(Connection):
 
     def run_and_forget(self, job: JobLike, fetch: Fetch) -> Flow[Result]:
         """Of any size, and leaving no job behind."""
+        request = yield from self.submission(job, store=False)
         try:
-            return (yield from self.run_unstored(job))
+            return (yield from self._unstored(request))
         except LimitError as error:
             if error.code != "too_large":
                 raise
-        stored = JobHandle((yield from self.submit(job, None)))
+        stored = JobHandle((yield from self.json(request)))
         try:
             result = yield from self.result(stored, None, None, False, fetch)
         except JobFailedError:

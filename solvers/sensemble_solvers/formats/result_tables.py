@@ -23,14 +23,15 @@ from .sink import Sink
 _ROW_AXES = ("member", "time", "output")
 _POOLED_ROW_AXES = ("time", "output", "column", "quantile")
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE, _CELLS_AS_TEXT = 1 << 20, 1 << 16
 
 
 def write_csv(source: Source) -> Iterator[bytes]:
     labels = source.facts["labels"]
     if "member" in labels:
         labels = labels | {"member": [*map(_as_plain_text, labels["member"])]}
-    return _write(replace(source, facts=source.facts | {"labels": labels}), csv.CSVWriter)
+    source = replace(source, facts=source.facts | {"labels": labels})
+    return _write(tables(source, _CELLS_AS_TEXT), csv.CSVWriter)
 
 
 def _as_plain_text(label: Any) -> Any:
@@ -39,21 +40,20 @@ def _as_plain_text(label: Any) -> Any:
 
 
 def write_parquet(source: Source) -> Iterator[bytes]:
-    return _write(source, parquet.ParquetWriter)
+    return _write(tables(source), parquet.ParquetWriter)
 
 
-def _write(source: Source, open_writer: Callable[..., Any]) -> Iterator[bytes]:
-    sink, rest = Sink(), tables(source)
-    first = next(rest)
-    with open_writer(sink, first.schema) as writer:
-        writer.write_table(first)
-        for table in rest:
-            yield sink.drain()
+def _write(parts: Iterator[Any], open_writer: Callable[..., Any]) -> Iterator[bytes]:
+    sink, table = Sink(), next(parts)
+    with open_writer(sink, table.schema) as writer:
+        while table is not None:
             writer.write_table(table)
+            if (table := next(parts, None)) is not None:
+                yield sink.drain()
     yield sink.drain()
 
 
-def tables(source: Source) -> Iterator[Any]:
+def tables(source: Source, cells: int = _CELLS_AT_ONCE) -> Iterator[Any]:
     """The table, a run of members at a time."""
     layout = source.layout
     lengths = {
@@ -70,7 +70,7 @@ def tables(source: Source) -> Iterator[Any]:
         return
     inner = {axis: lengths[axis] for axis in _ROW_AXES[1:] if axis in lengths}
     width = len(layout) + sum(lengths.get(axis, 0) for axis in ("wrt", "column", "series"))
-    step = max(1, _CELLS_AT_ONCE // (width * math.prod(inner.values())))
+    step = max(1, cells // (width * math.prod(inner.values())))
     shared = {name for name, (shape, _) in layout.items() if is_shared(name, shape)}
     ids, member = source.facts["labels"].get("member", source.span), 0
     labels = {axis: names for axis, names in source.facts["labels"].items() if axis != "member"}

@@ -139,7 +139,8 @@ class Task:
 
         `table` holds just those members, if they were generated on a device.
         """
-        if (whole := vars(self).get("_whole_batch")) and span == slice(0, self.members.size):
+        whole: Batch | None = vars(self).get("_whole_batch")
+        if whole and span == slice(0, self.members.size):
             with np.errstate(over="ignore"):
                 members = self.layout.spread(self.member_blocks(span))
                 members += whole.members[len(members) :]

@@ -59,7 +59,11 @@ class _Expansion:
         if node.op == "guarded":
             return apply("guarded", node.args[0], args[1](k))
         if node.op == "multiply":
-            return _square(args[0], k) if node.args[0] is node.args[1] else _product(*args, k)
+            return (
+                _square(args[0], k)
+                if node.args[0] is node.args[1]
+                else _product(args[0], args[1], k)
+            )
         if node.op == "divide":
             rest = _sum(args[1](k - j) * own(j) for j in _newest_last(k, k))
             return _unless_overflowing(node.args[1], (args[0](k) - rest) * (1 / node.args[1]))

@@ -64,8 +64,7 @@ class Database:
 
         `last_resort` removes files ahead of their records.
         """
-        remedies = [self.reserve and self.reserve.release, self._empty_the_log, last_resort]
-        for remedy in filter(None, remedies):
+        for remedy in filter(None, (self._make_room, last_resort)):
             try:
                 with self.writing() as connection:
                     return change(connection)
@@ -80,10 +79,12 @@ class Database:
         if self.reserve:
             self.reserve.keep()
 
-    def _empty_the_log(self) -> None:
-        if isinstance(self.backend, SQLite):
+    def _make_room(self) -> None:
+        """After this checkpoint SQLite writes its log from the start again, in room that it has."""
+        if self.reserve:
+            self.reserve.release()
             with suppress(Fault), self.backend.turn(), self.reading() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(RESTART)")
 
     @contextmanager
     def migrating(self, revision: str = "head") -> Iterator[sa.Connection]:

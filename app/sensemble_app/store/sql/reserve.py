@@ -2,12 +2,9 @@
 
 import contextlib
 import os
-import shutil
 from pathlib import Path
 
-from sensemble_solvers.formats.atomic import atomic_file
-
-_BYTES = 2 << 20
+_BYTES, _BYTES_AT_ONCE = 2 << 20, 1 << 16
 
 
 class Reserve:
@@ -15,11 +12,10 @@ class Reserve:
         self._path = folder / "reserve"
 
     def keep(self) -> None:
-        """Once there is room to spare. Random bytes take it on a disk that compresses, too."""
-        with contextlib.suppress(OSError):
-            if not self._path.exists() and shutil.disk_usage(self._path.parent).free > 2 * _BYTES:
-                with atomic_file(self._path) as file:
-                    file.write(os.urandom(_BYTES))
+        """As much of it as there is room for. Random bytes take that on any kind of disk."""
+        with contextlib.suppress(OSError), self._path.open("ab", buffering=0) as file:
+            while (lacking := _BYTES - file.tell()) > 0:
+                file.write(os.urandom(min(lacking, _BYTES_AT_ONCE)))
 
     def release(self) -> None:
         self._path.unlink(missing_ok=True)

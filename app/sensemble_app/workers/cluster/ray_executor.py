@@ -17,8 +17,9 @@ from sensemble_solvers.routing import Place
 from ...faults import Fault
 from ...logs import log
 from ...store.arrays.files import Files
+from ..environment import child_environment
 from ..executor import Dropped, Event, Failed, Order, Progressed
-from ..local import ALWAYS_WARM, child_environment
+from ..local import ALWAYS_WARM
 from .nodes import Left, Lost, NodeState, merge_engines
 
 _RECONNECT_SECONDS = 2.0

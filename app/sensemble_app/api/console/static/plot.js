@@ -110,6 +110,7 @@ export function plotOf(job, signal) {
         ),
       picker("Outputs", "outputs"),
       picker("Parameters", "parameters"),
+      scene.panels.some((panel) => !panel.y.ticks) &&
       h(
         "label",
         { class: "check" },

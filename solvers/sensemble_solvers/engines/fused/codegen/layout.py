@@ -107,7 +107,7 @@ class Table:
             rows = batch.rows.indices
             is_here = isinstance(rows, np.ndarray)
             arrays["rows"] = np.ascontiguousarray(rows, np.int64) if is_here else rows
-        self._kept = arrays, batch
+        self._kept: object = arrays, batch
         self._batch, self._results, self._positions = batch, dict(results), positions
 
         words = [0] * positions["inputs"]

@@ -64,7 +64,7 @@ class Pullback:
         program = Program(env, stores(env.steady.read(pulled, False)))
         given, into = weights.address(), gradient.address()
         program.run(
-            "gradient", program.once, Call(code.number(0), *[given] * 3, into, code.index(0))
+            "gradient", program.once, Call(code.number(0), given, given, given, into, code.index(0))
         )
         return gradient
 

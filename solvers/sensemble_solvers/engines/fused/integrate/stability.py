@@ -56,9 +56,9 @@ class StableSteps:
         system, state, code = self._system, self._state, self._code
         reach = code.maximum(code.epsilon**0.5 / self._norm.rtol.value, 1.0)
         mode, point = system.array(), system.array()
-        for i in code.count(0, system.states):
-            turns = i.to(code.real.element) * _GOLDEN_RATIO
-            mode[i] = self._mode[i] + _FRESH * (turns - turns.intrinsic("floor") + 0.5).spread()
+        for at in code.count(0, system.states):
+            turns = at.to(code.real.element) * _GOLDEN_RATIO
+            mode[at] = self._mode[at] + _FRESH * (turns - turns.intrinsic("floor") + 0.5).spread()
         self._normalise(mode)
         growth = code.variable(code.number(1))
         for _ in code.count(0, 2):

@@ -223,4 +223,4 @@ class CpuKernel:
 
 def _most_steps(batch: Batch, results: dict[str, Any]) -> int:
     steps = results["steps"] if batch.rows is None else results["steps"][batch.rows.indices]
-    return max(steps.tolist()) if 0 < len(steps) < 32 else int(steps.max(initial=0))
+    return int(max(steps.tolist()) if 0 < len(steps) < 32 else steps.max(initial=0))
