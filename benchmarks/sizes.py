@@ -25,7 +25,7 @@ def compile_times():
     print("|---" * (1 + len(kinds)) + "|")
     with tempfile.TemporaryDirectory() as os.environ["SENSEMBLE_CACHE_DIR"]:
         compile_seconds(4, "solve", "tsit5")
-        for size in (50, 200, 800):
+        for size in (50, 200, 800, 2000):
             seconds = (f"{compile_seconds(size, *kind):.1f} s" for kind in kinds)
             print(f"| {size} | {' | '.join(seconds)} |", flush=True)
 

@@ -22,7 +22,7 @@ async def records(
                 raise
         return known
 
-    async with aclosing(service.changes.follow(job_id, read, seconds)) as rows:
+    async with aclosing(service.changes.follow(job_id, read, seconds, known)) as rows:
         async for row in rows:
             yield row
             if row.state not in UNFINISHED or service.stopping.is_set():

@@ -13,7 +13,7 @@ import time
 from typing import Any
 
 from sensemble._process import Child, connect_to_parent
-from sensemble_solvers import execution, reruns
+from sensemble_solvers import compiler, execution, reruns
 from sensemble_solvers.formats.job_file import parse_json
 from sensemble_solvers.formats.result_source import Source
 from sensemble_solvers.formats.results import writer_for
@@ -96,12 +96,18 @@ def _answer(body: bytes, kind: str) -> bytes | None:
     request = None
     try:
         request = reruns.take_apart(parse_json(body, "job"))
-        if request and (result := execution.execute_again(request, hurry)) is not None:
+        with compiler.built_by(_nobody):
+            result = execution.execute_again(request, hurry) if request else None
+        if result is not None:
             return b"".join(writer_for(kind).write(Source.of(result)))
     except Exception:  # The queue meets it again, and reports it.
         if request:
             reruns.forget(request)
     return None
+
+
+def _nobody(*_: object) -> None:
+    raise compiler.NotNowError
 
 
 def _learn(shown: "queue.Queue[bytes]") -> None:

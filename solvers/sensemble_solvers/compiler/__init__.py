@@ -29,6 +29,10 @@ LOADING = threading.RLock()
 """Held while this process loads LLVM or machine code. A fork waits, since LLVM has locks too."""
 
 
+class NotNowError(Exception):
+    """A builder may raise this. A kernel that would only be faster is then done without."""
+
+
 class Order(NamedTuple):
     source: str
     passes: tuple[str, ...]

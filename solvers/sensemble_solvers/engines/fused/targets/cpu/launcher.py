@@ -7,11 +7,12 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .....compiler import LOADING, Compilation, build, watched
+from .....compiler import LOADING, Compilation, NotNowError, build, watched
 from .....devices import Transfers
 from .....formats.disk_cache import KERNELS
 from .....machine import adjoint_budget, usable_cores
@@ -152,9 +153,9 @@ class CpuKernel:
                 return None
             kind = (self._method, self._is_adjoint, self._dtype, lanes)
             self._idle_seconds = 0
-            with compiling(), watched(lambda: report(0)):
+            with suppress(NotNowError), compiling(), watched(lambda: report(0)):
                 self._narrower[lanes] = CpuKernel(self._problem, *kind)
-        return self._narrower[lanes]
+        return self._narrower.get(lanes)
 
     def plan(self, batch: Batch, most_budget: int = sys.maxsize, shares: int = 1) -> Plan:
         """With `shares`, a thread's tape takes the budgets of idle cores too."""
