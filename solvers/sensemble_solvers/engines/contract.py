@@ -19,7 +19,7 @@ from ..result import Route
 from ..spaces import HostSpace
 from .capabilities import Declarations, refusal
 
-_COMPILER_BYTES, _BYTES_TO_COMPILE_AN_OPERATION = 150_000_000, 30_000
+_COMPILER_BYTES, _BYTES_TO_COMPILE_AN_OPERATION = 150_000_000, 12_000
 
 
 class Kernel(Protocol):

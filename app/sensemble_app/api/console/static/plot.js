@@ -111,12 +111,12 @@ export function plotOf(job, signal) {
       picker("Outputs", "outputs"),
       picker("Parameters", "parameters"),
       scene.panels.some((panel) => !panel.y.ticks) &&
-      h(
-        "label",
-        { class: "check" },
-        h("input", { type: "checkbox", checked: isLogarithmic, onchange: scale }),
-        " Logarithmic",
-      ),
+        h(
+          "label",
+          { class: "check" },
+          h("input", { type: "checkbox", checked: isLogarithmic, onchange: scale }),
+          " Logarithmic",
+        ),
       saving("png"),
       saving("svg"),
     );
