@@ -67,7 +67,8 @@ class Result(ResultData):
         names = [f"member_{name}" if name in taken else name for name in columns]
         coordinates |= {name: ("member", arrays["members"][:, at]) for at, name in enumerate(names)}
         facts = {name: value for name, value in self.route.items() if value is not None}
-        # A netCDF attribute is one text, or numbers.
+        # A netCDF attribute is one text, and SciPy's writer takes `mode` for that of its file.
+        facts = {"derivatives" if name == "mode" else name: x for name, x in facts.items()}
         facts |= {"reasons": "\n".join(self.route.reasons), "version": self.version}
         dataset = xarray.Dataset(variables, coordinates, facts)
         for name in names:

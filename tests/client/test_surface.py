@@ -76,7 +76,8 @@ def test_facts_from_a_newer_server_are_tolerated():
 def test_a_grids_axes_are_coordinates_and_netcdf_takes_the_dataset(tmp_path):
     import xarray
 
-    result = sensemble.run(decay(ensemble={"grid": {"k": [1, 2, 3], "y": [4, 5]}}))
+    grid = {"grid": {"k": [1, 2, 3], "y": [4, 5]}}
+    result = sensemble.run(decay(ensemble=grid, analysis={"kind": "jacobian"}))
     dataset = result.to_xarray()
     np.testing.assert_allclose(dataset["y_final"].sel(k=2).squeeze(), np.exp(-4) * np.array([4, 5]))
     dataset.to_netcdf(tmp_path / "result.nc")

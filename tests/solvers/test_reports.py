@@ -41,6 +41,7 @@ def test_every_result_has_a_labelled_picture_a_summary_and_a_table(case, tmp_pat
     assert all(panel.get_xlabel() or panel.get_ylabel() for panel in figure.axes)
     assert "Route: fused" in result._repr_html_()
     assert set(result.to_xarray()) == set(result) - {"t"}
+    assert bytes(result.to_xarray().to_netcdf())
     assert result.to_pandas()["output"][0] == result.labels.output[0]
 
 

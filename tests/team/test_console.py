@@ -1,5 +1,6 @@
 """The console, in a real browser."""
 
+import io
 import json
 import re
 from base64 import b64encode
@@ -51,7 +52,7 @@ def read_first_point(page):
     return page.locator("output").first
 
 
-def test_from_an_empty_server_through_an_error_to_a_plot_and_its_download(visit, start_server):
+def test_from_an_empty_server_through_an_error_to_a_plot_and_its_download(start_server, visit):
     page = visit(start_server(api_keys=KEYS))
     page.get_by_label("Key").fill("wrong")
     page.keyboard.press("Enter")
@@ -122,11 +123,11 @@ def test_a_shared_job_with_hostile_text_and_failures(visit, server):
 def test_dropped_files_are_run_and_come_back_for_a_rerun(visit, server, tmp_path):
     page = visit(server, "alpha-key", "/#/new")
     (tmp_path / "model.xml").write_text(MODEL)
+    (tmp_path / "old_rates.csv").write_text("k\n5\n")
     (tmp_path / "rates.csv").write_text("id;k\nslow;0,01\nfast;2\n")
-    page.get_by_label("Add or drop").set_input_files(
-        [tmp_path / "model.xml", tmp_path / "rates.csv"]
-    )
-    expect(editor(page)).to_have_value(re.compile("rates.csv"))
+    for name in ("model.xml", "old_rates.csv", "rates.csv"):
+        page.get_by_label("Add or drop").set_input_files(tmp_path / name)
+        expect(editor(page)).to_have_value(re.compile(f'"{name}"'))
     press(page, "Run")
     page.get_by_role("textbox", name="Members").fill("slow")
     expect(page.locator(".title")).to_have_text("member slow")
@@ -144,11 +145,40 @@ def test_dropped_files_are_run_and_come_back_for_a_rerun(visit, server, tmp_path
     expect(page.get_by_role("row").filter(has_text="0.3465")).to_be_visible()  # ln(2)/2
 
 
+def assembled(server, job, files):
+    given = {"text": json.dumps(job), "files": {n: b64encode(b).decode() for n, b in files.items()}}
+    return server.http.post("/v1/console/assemble", json=given).json()
+
+
+def test_files_mean_what_they_mean_on_the_command_line(server):
+    np.savez(table := io.BytesIO(), k=np.ones(2, "float32"))
+    job = assembled(server, decay(ensemble={"file": "k.npz"}), {"k.npz": table.getvalue()})
+    assert job["solver"]["dtype"] == "float32"
+    inputs = {name: {"file": f"{name}/rain.csv"} for name in "ab"}
+    job = decay(model=one_state("a + b") | {"inputs": inputs})
+    assert "two folders" in assembled(server, job, {"rain.csv": b"t,value\n0,1\n2,1\n"})["detail"]
+
+
+def test_a_rerun_does_not_share_again_what_was_withdrawn(server):
+    job = server.client.submit(decay(name="first", share=["beta"])).update(name="now", share=[])
+    text = server.http.get(f"/v1/console/jobs/{job.id}/draft").json()["text"]
+    assert text.startswith("name: now\n")
+    assert "beta" not in text
+
+
+def test_a_damaged_result_is_not_drawn(server):
+    job = server.client.submit(sir("solve", 5000)).wait()
+    for chunk in (server.data_dir / "results" / job.id).iterdir():
+        content = bytearray(chunk.read_bytes())
+        content[100] ^= 1
+        chunk.write_bytes(content)
+    assert server.http.get(f"/v1/console/jobs/{job.id}/plot").json()["code"] == "lost"
+    job.delete()
+
+
 def test_a_job_reaches_no_file_of_the_servers(server):
     for path in (ROOT / "examples" / "subjects.csv", "~/../etc/passwd"):
-        text = json.dumps(decay(ensemble={"file": str(path)}))
-        given = {"text": text, "files": {"other.csv": b64encode(b"k\n1\n").decode()}}
-        reply = server.http.post("/v1/console/assemble", json=given).json()
+        reply = assembled(server, decay(ensemble={"file": str(path)}), {"other.csv": b"k\n1\n"})
         assert "is attached" in reply["detail"]
     assert server.http.get("/static/..%2Fpages.py").status_code == 404
 

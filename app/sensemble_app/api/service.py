@@ -1,9 +1,10 @@
 """The parts of a running service, and how routes reach them."""
 
+import asyncio
 import logging
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -27,6 +28,8 @@ from .changes import Changes
 
 _PRUNE_SECONDS = 60
 _SWEEP_SECONDS = 3600
+_PASSING_JOBS = 8
+"""Of each owner, in the queue at once. More would only keep the store from other owners."""
 
 
 class Service:
@@ -39,6 +42,9 @@ class Service:
         self._parts: list[Dispatcher | Worker | Notices] = []
         self.downloads: Counter[str] = Counter()
         """Those under way, for each owner."""
+        self.passages = defaultdict[str, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(_PASSING_JOBS)
+        )
         is_solver = not (settings.no_worker or settings.ray_address or executor)
         self.quick = QuickProcess() if is_solver else None
         if settings.database_url or settings.no_worker:

@@ -9,6 +9,7 @@ import contextlib
 import anyio
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 
 from sensemble_solvers.formats.results import writer_for
 from sensemble_solvers.routing import DEFAULT_PLACE
@@ -27,9 +28,18 @@ from .waiting import records
 async def run_unstored(
     request: Request, service: Service, body: bytes, is_json: bool, kind: str, seconds: float
 ) -> Response:
-    writer, owner = writer_for(kind), request.scope["owner"]
     if service.quick and (content := await service.quick.answer(body, kind)):
-        return Response(content, 200, None, writer.media_type)
+        return Response(content, 200, None, writer_for(kind).media_type)
+    async with service.passages[request.scope["owner"]]:
+        if await request.is_disconnected():
+            raise ClientDisconnect
+        return await _through_the_queue(request, service, body, is_json, kind, seconds)
+
+
+async def _through_the_queue(
+    request: Request, service: Service, body: bytes, is_json: bool, kind: str, seconds: float
+) -> Response:
+    writer, owner = writer_for(kind), request.scope["owner"]
     row = await run_in_threadpool(admit, service, owner, None, body, is_json, True)
     try:
         row = await _once_ended(request, service, row, seconds)

@@ -17,7 +17,7 @@ import httpx
 
 from sensemble_solvers import __version__
 from sensemble_solvers.errors import JobError, JobFailedError, JobTimeoutError, SensembleError
-from sensemble_solvers.formats.raw_result import MEDIA_TYPE, RawReader
+from sensemble_solvers.formats.raw_result import MAGIC, RawReader
 
 from .. import _errors as errors
 
@@ -47,8 +47,16 @@ class Reply:
     def __init__(self, response: httpx.Response) -> None:
         self.status, self.headers = response.status_code, response.headers
         self.body: IO[bytes] = tempfile.SpooledTemporaryFile(_BODY_IN_MEMORY)  # noqa: SIM115
-        self.raw = RawReader() if self.headers.get("content-type") == MEDIA_TYPE else None
-        self.write: Callable[[bytes], object] = (self.raw or self.body).write
+        self.raw: RawReader | None = None
+        self._start = b""
+
+    def write(self, piece: bytes) -> None:
+        """A result is told by its first bytes, since a proxy may change the content's type."""
+        if len(self._start) < len(MAGIC):
+            self._start += piece
+            if self._start.startswith(MAGIC):
+                self.raw, piece = RawReader(), self._start
+        (self.raw or self.body).write(piece)
 
     def take(self, read: Callable[[IO[bytes]], Any]) -> Any:
         with self.body as body:

@@ -41,9 +41,8 @@ def split(
         if not _is_binary(array := devices.as_numpy(given)):
             continue
         is_modest = array.size <= _MOST_UNSTORED_NUMBERS and not np.isinf(array).any()
-        if not store and is_modest and path[0] != "time":
-            is_narrow |= path[0] == "ensemble" and array.dtype.name == "float32"
-        else:
+        is_narrow |= not store and path[0] == "ensemble" and array.dtype.name == "float32"
+        if store or not is_modest or path[0] == "time":
             binary[path] = array
             _reach(left_out, path[:-1])[path[-1]] = True
     document = job.model_dump(mode="json", exclude_unset=True, exclude=left_out)

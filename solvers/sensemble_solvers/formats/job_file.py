@@ -45,7 +45,7 @@ def parse_job_bytes(content: bytes, source: str) -> Any:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         if mark and _TAB_IN_INDENT.match("".join(text.splitlines()[mark.line : mark.line + 1])):
-            reason = f"line {mark.line + 1} is indented with a tab, which YAML forbids. Use spaces."
+            reason = f"{place}it is indented with a tab, which YAML forbids. Use spaces."
             raise JobError(source, reason) from None
         raise JobError(
             source,

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from .result_source import Source
 
 MEDIA_TYPE = "application/vnd.sensemble.raw"
+MAGIC = b"\x93RESULT1"
 _BYTES_A_PIECE = 1 << 19
 
 
 def write_raw(source: Source) -> Iterator[bytes]:
     head = {"facts": source.facts, "layout": source.layout, "members": len(source.span)}
-    small = [json.dumps(head).encode(), b"\n"]
+    small = [MAGIC, json.dumps(head).encode(), b"\n"]
     for name in source.layout:
         for piece in source.pieces(name, _BYTES_A_PIECE // 8):
             small.append(piece.tobytes())
@@ -43,7 +44,7 @@ class RawReader:
             self._line += line
             if not is_whole:
                 return
-            self.head = json.loads(self._line)
+            self.head = json.loads(self._line[len(MAGIC) :])
             self.arrays = {name: np.empty(*type) for name, type in self.head["layout"].items()}
             self._unfilled = [a.data.cast("B") for a in reversed(self.arrays.values()) if a.size]
         rest = memoryview(piece)

@@ -10,13 +10,30 @@ from pathlib import Path, PureWindowsPath
 from .. import limits
 from ..errors import JobError, format_bytes, quote
 
-_attached = ContextVar[Mapping[str, bytes] | None]("attached", default=None)
+
+class _Attachments:
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files, self._paths = files, dict[str, PureWindowsPath]()
+
+    def read(self, name: str, field: str) -> bytes:
+        path = PureWindowsPath(name)  # It takes either slash.
+        if path.name not in self._files:
+            raise JobError(field, f"no file {quote(path.name)} is attached. Add it.")
+        if self._paths.setdefault(path.name, path) != path:
+            reason = (
+                f"files in two folders are called {quote(path.name)}, and only one can be attached."
+            )
+            raise JobError(field, f"{reason} Rename the other.")
+        return self._files[path.name]
+
+
+_attached = ContextVar[_Attachments | None]("attached", default=None)
 
 
 @contextmanager
 def only_these_files(files: Mapping[str, bytes]) -> Iterator[None]:
     """Within, a path stands for the one of these that has its last part, and no disk is read."""
-    token = _attached.set(files)
+    token = _attached.set(_Attachments(files))
     try:
         yield
     finally:
@@ -29,10 +46,8 @@ def may_read_disk() -> bool:
 
 def read_bytes(path: str | os.PathLike[str], field: str, what: str = "the file") -> bytes:
     name = os.fspath(path)
-    if (files := _attached.get()) is not None:
-        if (last := PureWindowsPath(name).name) not in files:
-            raise JobError(field, f"no file {quote(last)} is attached. Add it.")
-        return files[last]
+    if attached := _attached.get():
+        return attached.read(name, field)
     try:
         with Path(name).expanduser().open("rb") as file:
             content = file.read(limits.FILE_BYTES + 1)

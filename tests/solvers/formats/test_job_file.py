@@ -74,5 +74,5 @@ def test_a_missing_file(tmp_path):
 
 @pytest.mark.parametrize("indent", ["\t", "  \t"])
 def test_a_tab_in_the_indentation_is_named(indent):
-    with pytest.raises(sensemble.JobError, match="line 2 is indented with a tab"):
+    with pytest.raises(sensemble.JobError, match=r"line 2.* indented with a tab"):
         sensemble.run(f"model:\n{indent}states: {{y: 1}}\n")

@@ -6,10 +6,14 @@ from typing import Any
 
 import yaml
 
+from sensemble._remote.payloads import split
 from sensemble_solvers.formats.job_file import parse_job_bytes
 from sensemble_solvers.formats.linked_files import read_linked_files
 from sensemble_solvers.formats.text import decode, only_these_files
 from sensemble_solvers.spec import Job
+from sensemble_solvers.spec.caption import checked_caption
+
+from ...store.captions import BLANK
 
 _MOST_BYTES_AS_YAML = 200_000
 _SBML_FILE = "model.xml"
@@ -25,14 +29,19 @@ def assemble(text: bytes, files: dict[str, bytes]) -> bytes:
     """The job as JSON, with its files read in."""
     with only_these_files(files):
         job = read_linked_files(Job.model_validate(parse_job_bytes(text, "job")), Path())
-    return job.model_dump_json(exclude_unset=True, exclude_none=True).encode()
+    document, arrays = split(job, store=False)
+    for place, array in arrays:
+        place["tensor"] = array.tolist()
+    return json.dumps(document).encode()
 
 
-def draft_of(document: bytes, as_sent: bytes | None) -> dict[str, Any]:
+def draft_of(document: bytes, as_sent: bytes | None, caption: dict[str, Any]) -> dict[str, Any]:
     """Models that came as files become files again, which leaves a text that can be edited."""
-    if as_sent:
-        return {"text": decode(as_sent, "job"), "files": {}}
     job, files = json.loads(document), dict[str, str]()
+    sent = BLANK | checked_caption({name: job.pop(name) for name in BLANK if name in job})
+    if as_sent and sent == caption:
+        return {"text": decode(as_sent, "job"), "files": {}}
+    job = {name: value for name, value in caption.items() if value} | job
     if isinstance(model := job.get("model"), dict) and model.get("sbml_text"):
         files[_SBML_FILE], model["sbml"] = model.pop("sbml_text"), _SBML_FILE
     if isinstance(petab := job.get("petab"), dict):

@@ -19,6 +19,7 @@ from sensemble_solvers.status import FIRST_FAILURE, cause_and_remedy
 
 from ...faults import Fault, not_found
 from ...store import upkeep
+from ...store.captions import caption_of
 from ...workers.apart import OverLimitError, call_apart
 from ..bodies import job_body
 from ..delivery import pictures
@@ -58,10 +59,11 @@ def console_examples() -> list[dict[str, str]]:
 @router.get("/jobs/{job_id}/draft")
 def console_draft(job_id: str, service: TheService, owner: Owner) -> dict[str, Any]:
     jobs = service.store.jobs
-    jobs.get(owner, job_id)
+    row = jobs.get(owner, job_id)
     if (document := jobs.spec(job_id)) is None:
         raise not_found("job", job_id)
-    return drafts.draft_of(document, jobs.as_sent(job_id))
+    caption = caption_of(row) | ({} if row.owner == owner else {"share": []})
+    return drafts.draft_of(document, jobs.as_sent(job_id), caption)
 
 
 @router.post("/assemble")

@@ -22,7 +22,9 @@ from ...store.store import Store
 from ..schemas import InlineResult
 
 _SMALL_BYTES = 65_536
-_MOST_BYTES_READ_WHOLE = 4_000_000
+_NUMBERS_AT_ONCE = 4_000_000
+_MOST_BYTES_VERIFIED = 500_000_000
+"""Of an array that is only sampled."""
 
 
 def _require_result(row: JobRow) -> None:
@@ -118,16 +120,15 @@ def result_of(store: Store, row: JobRow) -> Result:
 
     def whole(name: str) -> NDArray[Any]:
         source = source_of(store, row, name, members)
-        return np.concatenate([*source.pieces(name, _MOST_BYTES_READ_WHOLE)])
+        return np.concatenate([*source.pieces(name, _NUMBERS_AT_ONCE)])
 
     def pick(name: str, rows: NDArray[Any]) -> NDArray[Any]:
         shape, dtype = row.summary["layout"][name]
         found = np.empty((len(rows), *shape[1:]), dtype)
         for start, stop in spans:
             if (is_here := (start <= rows) & (rows < stop)).any():
-                found[is_here] = store.files.pick(
-                    row.id, (start, stop), name, rows[is_here] - start
-                )
+                own, verify = rows[is_here] - start, _bytes(shape, dtype) <= _MOST_BYTES_VERIFIED
+                found[is_here] = store.files.pick(row.id, (start, stop), name, own, verify)
         return found
 
     arrays = {

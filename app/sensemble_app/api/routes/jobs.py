@@ -143,6 +143,7 @@ async def get_job(job_id: str, service: TheService, owner: Owner, wait: Wait = 0
 async def change_job(request: Request, job_id: str, service: TheService, owner: Owner) -> JobStatus:
     """Change a job's name, description, tags or readers, at any time."""
     body, _ = await job_body(request, _MOST_CAPTION_BYTES)
+    await run_in_threadpool(service.store.jobs.get, owner, job_id)
     changes = await run_in_threadpool(caption_changes, body)
     row = await run_in_threadpool(service.store.jobs.change_caption, owner, job_id, changes)
     job = JobStatus.of(row)

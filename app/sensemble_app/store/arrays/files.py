@@ -153,11 +153,11 @@ class Files:
                 for name in names:
                     file.verify(name, self.folder.bytes_at_once)
 
-    def pick(self, job_id: str, span: Span, name: str, rows: Any) -> NDArray[Any]:
-        """Some rows of one chunk's array. Reading enough to verify them would take too long."""
+    def pick(self, job_id: str, span: Span, name: str, rows: Any, verify: bool) -> NDArray[Any]:
+        """Some rows of one chunk's array. To `verify` them, all of it is read."""
         with _lost_if_damaged(*span):
             file = ArrayFile(self.folder.mapped(_chunk_name(job_id, span)))
-            picked: NDArray[Any] = file.read(name, verify=False)[rows]
+            picked: NDArray[Any] = file.read(name, verify)[rows]
             return picked
 
     def _holding(

@@ -18,6 +18,11 @@ export const base64Of = (file) =>
     reader.readAsDataURL(new Blob([file]));
   });
 
+function names(text, file) {
+  const name = file.name.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&");
+  return new RegExp(`(:\\s*|["'/\\\\])${name}\\s*($|["',}#])`, "m").test(text);
+}
+
 // The job's text once these files have come. Those that it should name are added to `attached`.
 export async function withFiles(text, files, attached) {
   const heads = await Promise.all(files.map((file) => file.slice(0, 100_000).text()));
@@ -31,11 +36,11 @@ export async function withFiles(text, files, attached) {
   const titled = (file) => `name: ${JSON.stringify(file.name.replace(/\.\w+$/, ""))}\n`;
   if (petab) return `${titled(petab)}petab: ${JSON.stringify(petab.name)}\nanalysis: {kind: fit}\n`;
   if (/^petab:/m.test(text)) return text;
-  if (sbml && !text.includes(sbml.name)) {
+  if (sbml && !names(text, sbml)) {
     text = `${titled(sbml)}model: {sbml: ${JSON.stringify(sbml.name)}}\ntime: {end: 100, save: {count: 101}}\n`;
   }
   files.forEach((file, at) => {
-    if (!isTable(file.name) || text.includes(file.name)) return;
+    if (!isTable(file.name) || names(text, file)) return;
     const header = heads[at].slice(0, 1000);
     if (/\bAMT\b/i.test(header)) text = usingTable(text, file.name, "dosing records");
     else if (!/^(.*[\s,;"])?(time|t)["\s,;]/i.test(header.split("\n")[0] + "\n"))
@@ -50,7 +55,7 @@ function withField(text, name, value) {
     return JSON.stringify({ ...JSON.parse(text), [name]: value }, null, 2);
   } catch {
     const line = `${name}: {file: ${JSON.stringify(value.file)}}\n`;
-    const block = new RegExp(`^${name}:.*\\n(?:[ \\t].*\\n)*`, "m");
+    const block = new RegExp(`^${name}:.*\\n(?:[ \\t].*\\n|\\n)*`, "m");
     text = `${text.trimEnd()}\n`;
     return block.test(text) ? text.replace(block, () => line) : text + line;
   }
