@@ -9,9 +9,9 @@ import subprocess
 import sys
 
 PINNED = dict.fromkeys(
-    ("race", "stiff", "gradients", "sizes", "precision", "nuts", "biology", "answers"), True
+    ("race", "stiff", "gradients", "precision", "nuts", "biology", "answers"), True
 )
-PINNED |= dict.fromkeys(("collection", "routing", "scaling", "service", "cluster"), False)
+PINNED |= dict.fromkeys(("collection", "sizes", "routing", "scaling", "service", "cluster"), False)
 
 
 def run_in_turn(names):

@@ -5,6 +5,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,16 +19,17 @@ import sensemble
 from .biology import FOLDER
 
 _SECONDS = 0.5
-"""Of timing each call, unless one takes longer."""
+"""Of timing each call."""
 
 
 def seconds_for(function, x):
+    """The lower median of two or more, since one call may compile a narrower kernel."""
     times = []
-    while sum(times) < _SECONDS:
+    while sum(times) < _SECONDS or len(times) < 2:
         began = time.perf_counter()
         function(x)
         times.append(time.perf_counter() - began)
-    return float(np.median(times))
+    return statistics.median_low(times)
 
 
 def measure(path, is_warm):

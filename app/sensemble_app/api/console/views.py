@@ -62,7 +62,9 @@ def console_draft(job_id: str, service: TheService, owner: Owner) -> dict[str, A
     row = jobs.get(owner, job_id)
     if (document := jobs.spec(job_id)) is None:
         raise not_found("job", job_id)
-    caption = caption_of(row) | ({} if row.owner == owner else {"share": []})
+    caption = caption_of(row)
+    if row.owner != owner:
+        caption["share"] = []
     return drafts.draft_of(document, jobs.as_sent(job_id), caption)
 
 

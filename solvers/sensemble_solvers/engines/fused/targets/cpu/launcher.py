@@ -212,7 +212,7 @@ class CpuKernel:
             table["stop"] = 1
 
     def workspace_size(self, plan: Plan) -> int:
-        return self._workspace_bytes + plan.tape_bytes
+        return int(self._workspace_bytes + plan.tape_bytes)
 
     def _work(self, table: Table, plan: Plan) -> None:
         """Holds the kernel and the table for as long as the native code runs.
@@ -224,4 +224,5 @@ class CpuKernel:
 
 def _most_steps(batch: Batch, results: dict[str, Any]) -> int:
     steps = results["steps"] if batch.rows is None else results["steps"][batch.rows.indices]
-    return int(max(steps.tolist()) if 0 < len(steps) < 32 else steps.max(initial=0))
+    most: int = max(steps.tolist()) if 0 < len(steps) < 32 else int(steps.max(initial=0))
+    return most
