@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ....status import Status
-from ....symbolic.graph import ZERO
+from ....symbolic.derivatives import is_steep
+from ....symbolic.graph import ZERO, walk
 from ...control.step_size import StepControl
 from ..codegen.arithmetic import LaneArithmetic
 from ..codegen.environment import Environment
@@ -69,7 +70,9 @@ class Integrator:
         if stepper.boundary:
             self._stiffness = StiffnessDetector(system, state, self._norm, stepper.boundary)
         self._stable = None
-        if stepper.boundary and isinstance(tangents, ErrorControlTangents):
+        # Stable steps take a decayed state down to underflow, where a root's slope overflows.
+        has_root = is_steep(walk(env.problem.rates))
+        if stepper.boundary and isinstance(tangents, ErrorControlTangents) and not has_root:
             self._stable = StableSteps(System(env), state, self._norm, stepper.boundary)
 
     def begin(self, lanes: Lanes, occupied: Lanes) -> None:

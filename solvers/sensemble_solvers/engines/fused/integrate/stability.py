@@ -8,8 +8,6 @@ the power method every few steps.
 
 import math
 
-from ....symbolic.derivatives import is_steep
-from ....symbolic.graph import walk
 from ..codegen.system import System
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
@@ -18,8 +16,6 @@ from .state import IntegratorState
 
 _FIRST_CHECK, _MOST_STEPS_BETWEEN_CHECKS = 3, 8
 _STABLE = 0.9
-_BEYOND_BELIEF = 2.0
-"""In boundaries. If such a step passed beside a root of 0, the slope is only that steep there."""
 _FRESH = 0.02
 """The share of each round's vector that is new, so that no mode is lost for good."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -46,9 +42,7 @@ class StableSteps:
         checks = passed & (steps >= self._next_check.value) & ~state.has_jump_due
         with code.when(checks.any()):
             share = self._radius(length, checks) * (1 / self._boundary)
-            is_steep_somewhere = is_steep(walk(self._system.problem.rates))
-            counts = (share > 0) & (share < (_BEYOND_BELIEF if is_steep_somewhere else math.inf))
-            self.longest.update(checks, code.where(counts, _STABLE * length / share, math.inf))
+            self.longest.update(checks, code.where(share > 0, _STABLE * length / share, math.inf))
             self._next_check.update(checks, steps + code.minimum(steps, _MOST_STEPS_BETWEEN_CHECKS))
 
     def _radius(self, length: Lanes, lanes: Lanes) -> Lanes:
