@@ -181,7 +181,9 @@ def test_the_device_code_of_the_adjoint(x64):
 @pytest.mark.parametrize("mode", ["forward", "adjoint"])
 def test_on_a_server(x64, server, mode):
     job, before = decay(analysis={"mode": mode}), len(server.client.jobs())
+    accepted = len(server.events("job accepted"))
     f = sensemble.jax.function(job, ["k", "y"], client=server.client)
     found = jax.jit(jax.grad(inside(f)))(TABLE)
     np.testing.assert_allclose(found, jax.grad(inside(exact))(TABLE), 1e-7)
-    assert len(server.client.jobs()) - before == {"forward": 1, "adjoint": 2}[mode]
+    assert len(server.events("job accepted")) - accepted <= {"forward": 1, "adjoint": 2}[mode]
+    assert len(server.client.jobs()) == before

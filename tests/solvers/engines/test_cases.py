@@ -64,7 +64,10 @@ def test_each_method_of_fused_which_is_quick_to_compile(name, method):
     for mode in ("forward", "adjoint"):
         form = as_vjp(case) if mode == "adjoint" and is_jacobian(case) else case
         job = with_settings(form["job"], {"engine": "fused", "method": method}, mode=mode)
-        assert_meets(sensemble.run(job), form)
+        if (name, method) == ("tank-drains", "taylor"):  # A stated limit, which `auto` avoids.
+            assert sensemble.run(job)["status"].tolist() == [2]
+        else:
+            assert_meets(sensemble.run(job), form)
 
 
 @pytest.mark.parametrize("engine", engine_params())

@@ -209,7 +209,7 @@ class Integrator:
         if self._stiffness:
             self._stiffness.after_step(step, passed)
         if self._stable:
-            self._stable.after_step(step.length, passed)
+            self._stable.after_step(step.length, error, passed)
 
     def _guard(self, step: Step, t_new: Lanes) -> Lanes:
         env = self._env

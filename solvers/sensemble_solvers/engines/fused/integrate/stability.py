@@ -16,6 +16,8 @@ from .state import IntegratorState
 
 _FIRST_CHECK, _MOST_STEPS_BETWEEN_CHECKS = 3, 8
 _STABLE = 0.9
+_NEAR, _LEAST_ERROR = 0.5, 1e-8
+"""Near the boundary the dither shows in the squared error. If it does not, the measure is wrong."""
 _FRESH = 0.02
 """The share of each round's vector that is new, so that no mode is lost for good."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -36,13 +38,14 @@ class StableSteps:
         for i in self._system.components():
             self._mode.update(i, lanes, self._code.number(0))
 
-    def after_step(self, length: Lanes, passed: Lanes) -> None:
+    def after_step(self, length: Lanes, error: Lanes, passed: Lanes) -> None:
         code, state = self._code, self._state
         steps = state.steps.value.to(code.real.element)
         checks = passed & (steps >= self._next_check.value) & ~state.has_jump_due
         with code.when(checks.any()):
             share = self._radius(length, checks) * (1 / self._boundary)
-            self.longest.update(checks, code.where(share > 0, _STABLE * length / share, math.inf))
+            counts = (share > 0) & ((share < _NEAR) | (error > _LEAST_ERROR))
+            self.longest.update(checks, code.where(counts, _STABLE * length / share, math.inf))
             self._next_check.update(checks, steps + code.minimum(steps, _MOST_STEPS_BETWEEN_CHECKS))
 
     def _radius(self, length: Lanes, lanes: Lanes) -> Lanes:
