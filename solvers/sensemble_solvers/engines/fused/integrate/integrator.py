@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ....status import Status
-from ....symbolic.derivatives import is_steep
-from ....symbolic.graph import ZERO, walk
+from ....symbolic.graph import ZERO
 from ...control.step_size import StepControl
 from ..codegen.arithmetic import LaneArithmetic
 from ..codegen.environment import Environment
@@ -21,7 +20,7 @@ from ..steppers.norms import Norm
 from ..steppers.protocol import Step, Stepper
 from .events import EventHandler
 from .saving import SaveAt
-from .stability import StableSteps
+from .stability import StableSteps, has_bounded_slopes
 from .state import IntegratorState
 from .stiffness import StiffnessDetector
 from .tangents import ErrorControlTangents, ForwardSeeds
@@ -70,9 +69,8 @@ class Integrator:
         if stepper.boundary:
             self._stiffness = StiffnessDetector(system, state, self._norm, stepper.boundary)
         self._stable = None
-        # Stable steps take a decayed state down to underflow, where a root's slope overflows.
-        has_root = is_steep(walk(env.problem.rates))
-        if stepper.boundary and isinstance(tangents, ErrorControlTangents) and not has_root:
+        is_adjoint = isinstance(tangents, ErrorControlTangents)
+        if stepper.boundary and is_adjoint and has_bounded_slopes(env.problem):
             self._stable = StableSteps(System(env), state, self._norm, stepper.boundary)
 
     def begin(self, lanes: Lanes, occupied: Lanes) -> None:

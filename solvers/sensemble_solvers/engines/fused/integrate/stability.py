@@ -8,6 +8,9 @@ the power method every few steps.
 
 import math
 
+from ....problem import Problem
+from ....symbolic.derivatives import is_steep
+from ....symbolic.graph import moves, walk
 from ..codegen.system import System
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
@@ -21,6 +24,13 @@ _NEAR, _LEAST_ERROR = 0.5, 1e-8
 _FRESH = 0.02
 """The share of each round's vector that is new, so that no mode is lost for good."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def has_bounded_slopes(problem: Problem) -> bool:
+    """Beside a root or a ratio of decayed states the measure is wrong, and stable steps would take
+    those states down to underflow."""
+    nodes = walk(problem.rates)
+    return not (is_steep(nodes) or any(n.op == "divide" and moves(n.args[1]) for n in nodes))
 
 
 class StableSteps:
