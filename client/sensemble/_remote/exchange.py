@@ -131,9 +131,7 @@ class Connection:
         raise error
 
     def json(self, request: Request) -> Flow[Any]:
-        return self.json_of((yield from self.exchange(request)))
-
-    def json_of(self, reply: Reply) -> Any:
+        reply = yield from self.exchange(request)
         try:
             return reply.take(json.load)
         except ValueError:

@@ -125,9 +125,10 @@ def result_of(store: Store, row: JobRow) -> Result:
     def pick(name: str, rows: NDArray[Any]) -> NDArray[Any]:
         shape, dtype = row.summary["layout"][name]
         found = np.empty((len(rows), *shape[1:]), dtype)
+        verify = _bytes(shape, dtype) <= _MOST_BYTES_VERIFIED
         for start, stop in spans:
             if (is_here := (start <= rows) & (rows < stop)).any():
-                own, verify = rows[is_here] - start, _bytes(shape, dtype) <= _MOST_BYTES_VERIFIED
+                own = rows[is_here] - start
                 found[is_here] = store.files.pick(row.id, (start, stop), name, own, verify)
         return found
 

@@ -30,7 +30,7 @@ from ..waiting import once_ended, records
 from .results import preferred
 
 _MOST_CAPTION_BYTES = 1_000_000
-_PRINTABLE = r"^[^\x00]*$"
+_WITHOUT_NUL = r"^[^\x00]*$"
 _LONGEST_WAIT = 3600
 _KEEP_ALIVE_SECONDS = 15
 _FINDING = ("not_found", "expired")
@@ -110,17 +110,17 @@ def list_jobs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$")] = None,
     tag: Annotated[
-        list[Annotated[str, Field(pattern=_PRINTABLE)]] | None,
+        list[Annotated[str, Field(pattern=_WITHOUT_NUL)]] | None,
         Query(max_length=20, description="A job must have each one given."),
     ] = None,
     name: Annotated[
         str | None,
-        Query(max_length=200, pattern=_PRINTABLE, description="A part of the name, in any case."),
+        Query(max_length=200, pattern=_WITHOUT_NUL, description="A part of the name, in any case."),
     ] = None,
     since: Annotated[
         datetime | None, Query(description="Submitted then or later. Without a zone, UTC.")
     ] = None,
-    owner: Annotated[str | None, Query(pattern=_PRINTABLE, description="Whose jobs.")] = None,
+    owner: Annotated[str | None, Query(pattern=_WITHOUT_NUL, description="Whose jobs.")] = None,
 ) -> Page[JobStatus]:
     """Your jobs and those shared with you, newest first. Pass a page's `next` as `cursor`."""
     moment = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else None

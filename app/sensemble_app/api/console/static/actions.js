@@ -1,12 +1,19 @@
-// What both the list and a job's own page show of a job, and do to it.
+// What several pages show of a job, and do to it.
 
 import { api, session } from "./api.js";
 import { attempt, button, confirmed, count, field, h } from "./dom.js";
+
+export const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export const nameOf = (job) => job.name?.trim() || `${job.kind ?? "job"} ${job.id.slice(0, 8)}`;
 
 export const tagsOf = (job) =>
   job.tags.map((tag) => h("a", { class: "tag", href: `#/?${new URLSearchParams({ tag })}` }, tag));
+
+export function describeRoute(route) {
+  const mode = route.mode ? `, with ${route.mode} derivatives` : "";
+  return `${route.engine} on ${route.device}, by ${route.method} in ${route.dtype}${mode}.`;
+}
 
 export function stateOf(job) {
   const badge = h("span", { class: `state ${job.state}` }, job.phase ?? job.state);

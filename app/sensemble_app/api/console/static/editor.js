@@ -1,5 +1,6 @@
 // Writing a job. It is checked and planned as it is typed, and nothing runs before it is sent.
 
+import { describeRoute } from "./actions.js";
 import { api, apiText } from "./api.js";
 import {
   attempt,
@@ -212,13 +213,12 @@ export async function editorPage(page, { signal, query }) {
 }
 
 function planOf({ route, members, estimate, alternatives }) {
-  const mode = route.mode ? `, with ${route.mode} derivatives` : "";
   const others = alternatives.map(({ engine, device, reason }) =>
     h("li", {}, `Not ${engine} on ${device}: ${reason}`),
   );
   return [
     h("h2", {}, "Plan"),
-    h("p", {}, `${route.engine} on ${route.device}, by ${route.method} in ${route.dtype}${mode}.`),
+    h("p", {}, describeRoute(route)),
     table([
       ["Members", "Time", "Memory", "Result"],
       [

@@ -1,6 +1,6 @@
 // One job: its progress, and then its result.
 
-import { actionsOf, nameOf, stateOf, tagsOf } from "./actions.js";
+import { actionsOf, describeRoute, nameOf, stateOf, tagsOf } from "./actions.js";
 import { api, download, session } from "./api.js";
 import { attempt, button, count, fill, h, moment, notice, repeat, section, table } from "./dom.js";
 import { plotOf } from "./plot.js";
@@ -107,10 +107,9 @@ function failuresOf(failures) {
 
 function routeOf({ route }) {
   if (!route) return null;
-  const mode = route.mode ? `, with ${route.mode} derivatives` : "";
   return section(
     "Route, and why",
-    h("p", {}, `${route.engine} on ${route.device}, by ${route.method} in ${route.dtype}${mode}.`),
+    h("p", {}, describeRoute(route)),
     h(
       "ul",
       {},

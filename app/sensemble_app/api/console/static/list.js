@@ -1,6 +1,6 @@
 // The list of jobs. It keeps itself up to date, and its filters stand in the address.
 
-import { actionsOf, nameOf, stateOf, tagsOf } from "./actions.js";
+import { actionsOf, nameOf, stateOf, STATES, tagsOf } from "./actions.js";
 import { api, session } from "./api.js";
 import {
   attempt,
@@ -16,7 +16,6 @@ import {
 } from "./dom.js";
 
 const PAGE = 50;
-const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 const HEAD = ["Job", "State", "Members", "Submitted", ""];
 
 export async function listPage(page, { signal, query }) {

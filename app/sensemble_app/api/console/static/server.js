@@ -1,5 +1,6 @@
 // The server: its workers and devices, and what the reader keeps on it.
 
+import { STATES } from "./actions.js";
 import { api, download, session } from "./api.js";
 import {
   attempt,
@@ -15,8 +16,6 @@ import {
   section,
   table,
 } from "./dom.js";
-
-const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export async function serverPage(page, { signal }) {
   document.title = "Server · Sensemble";
