@@ -1,19 +1,41 @@
 """The core that engines see: a `Problem` is compiled, and a `Batch` is what its kernel is given."""
 
+import hashlib
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .memo import cached_property
+from .symbolic.contraction import Contraction
 from .symbolic.derivatives import sparse_jacobian
+from .symbolic.directions import Directions
 from .symbolic.functions import RULES, is_small_power
-from .symbolic.graph import TIME, ZERO, Expr, fingerprint, is_finite, moves, symbols, walk, where
+from .symbolic.graph import (
+    TIME,
+    ZERO,
+    Expr,
+    filled,
+    fingerprint,
+    is_finite,
+    moves,
+    size_of,
+    symbol,
+    symbols_like,
+    twin,
+    walk,
+    where,
+)
+from .symbolic.numeric import NOT_SMOOTH
+from .symbolic.probes import probing_tangents
 
 _POLYNOMIAL = frozenset({"add", "subtract", "multiply", "negative"})
-_LIBRARY_CALL = 15
+_LIBRARY_CALL, _LOOP = 15, 10
+SHARED_GRADIENT = "shared_gradient"
+
 HALT, TIMER, DUE = range(3)
 """The discrete variables that engines read: a status that ends the member unless it is 0, the time
 of the next timed jump times the direction, and whether to jump (again) before the next step."""
@@ -55,7 +77,8 @@ class Problem:
     """Expressions of the time, the states and the inputs, which are the numbers of one member.
 
     With `wrt` it asks for derivatives by those inputs: of the objective, or else of the outputs.
-    They may read `span`, the distance on the clock from the member's start to its end.
+    They may read `span`, the distance on the clock from the member's start to its end. Each entry
+    of `initial`, `rates` and `outputs` is a block: one number, or a flat array of them.
     """
 
     input_count: int
@@ -72,24 +95,97 @@ class Problem:
     estimate of each state's `error`.
     """
 
-    @cached_property
-    def fingerprint(self) -> str:
+    common: tuple[int, ...] = ()
+    """The size of each array that all members read one copy of."""
+    shared: tuple[int, ...] = ()
+    """Those of them by which the objective's gradient is wanted, summed over the members."""
+
+    @property
+    def roots(self) -> list[Expr]:
         roots = [*self.initial, *self.rates, *self.outputs, self.guard]
-        sizes = [self.input_count, len(self.rates), len(self.outputs), self.wrt]
         if objective := self.objective:
             roots += [objective.term, objective.needed, objective.final]
-            sizes.append(objective.data_count)
         if jumps := self.jumps:
             roots += [*jumps.initial, *jumps.states, *jumps.discrete]
             roots += [jumps.crossed, jumps.ahead, jumps.may_hide]
-            sizes.append(("discrete", len(jumps.initial)))
-        return f"{sizes}{fingerprint(roots)}"
+        return roots
+
+    @cached_property
+    def fingerprint(self) -> str:
+        sizes: list[Any] = [self.input_count, len(self.rates), len(self.outputs)]
+        sizes += [
+            self.objective and self.objective.data_count,
+            self.jumps and len(self.jumps.initial),
+        ]
+        wrt = hashlib.sha256(np.array(self.wrt, np.int64).tobytes()).hexdigest()
+        return f"{sizes}{self.common}{self.shared}{wrt}{fingerprint(self.roots)}"
+
+    @cached_property
+    def states(self) -> list[Expr]:
+        return symbols_like("state", self.rates)
+
+    @cached_property
+    def state_count(self) -> int:
+        return size_of(self.rates)
+
+    @cached_property
+    def output_count(self) -> int:
+        return size_of(self.outputs)
+
+    @property
+    def shared_count(self) -> int:
+        return sum(self.common[at] for at in self.shared)
+
+    @property
+    def shared_leaves(self) -> list[Expr]:
+        return [symbol("common", at, self.common[at]) for at in self.shared]
+
+    @property
+    def has_derivatives(self) -> bool:
+        return bool(self.wrt or self.shared)
+
+    @cached_property
+    def has_arrays(self) -> bool:
+        return bool(self.common) or any(root.has_arrays for root in self.roots)
+
+    @cached_property
+    def has_array_kinks(self) -> bool:
+        """Those are no jumps. The control of the steps finds them."""
+        nodes = walk(self.rates) if self.has_arrays else ()
+        return any(node.op in NOT_SMOOTH and node.size > 1 and moves(node) for node in nodes)
 
     @cached_property
     def operations(self) -> int:
         """About as many as one evaluation of the rates costs in additions."""
-        nodes = [node for node in walk(self.rates) if node.args]
-        return sum(_LIBRARY_CALL if _is_dear(node) else 1 for node in nodes)
+        return sum(_cost(node) for node in walk(self.rates) if node.args)
+
+    @cached_property
+    def code_size(self) -> int:
+        """The same for the compiler, to which an array is a loop."""
+        if not self.has_arrays:
+            return self.operations
+        return _LOOP * sum(1 for node in walk(self.rates) if node.args)
+
+    @cached_property
+    def directions(self) -> Directions:
+        leaves = [node for node in walk(self.roots) if node.op == "input" and node.size > 1]
+        return Directions(self.wrt, leaves)
+
+    def tangents(self, roots: Sequence[Expr]) -> tuple[Expr, ...]:
+        """Along `state_seed` and `input_seed`, whose one further entry moves the shared arrays."""
+        seeds = {y: twin("state_seed", y) for y in self.states} | self.directions.seeds
+        amount = symbol("input_seed", len(self.wrt))
+        return filled(probing_tangents(roots, seeds, self.shared_leaves, amount), roots)
+
+    def with_sizes(self, states: Sequence[Expr], outputs: Sequence[Expr]) -> "Problem":
+        """Where scalars stood in for arrays like these."""
+        return replace(
+            self,
+            initial=filled(self.initial, states),
+            rates=filled(self.rates, states),
+            outputs=filled(self.outputs, outputs),
+            jumps=self.jumps and replace(self.jumps, states=filled(self.jumps.states, states)),
+        )
 
     @cached_property
     def is_forced(self) -> bool:
@@ -111,7 +207,7 @@ class Problem:
 
         A slope that is infinite at one point, as that of sqrt at 0, is left to the step control.
         """
-        found = sparse_jacobian(self.rates, [*symbols("state", len(self.rates)), TIME])
+        found = sparse_jacobian(self.rates, [*self.states, TIME])
         unbounded: set[Expr] = set()
         for node in walk(found.values()):
             is_bounded = _is_polynomial(node) and unbounded.isdisjoint(node.args)
@@ -121,11 +217,17 @@ class Problem:
 
     def result_shapes(self, save_count: int) -> dict[str, tuple[int, ...]]:
         """One member's share of each floating-point array that a kernel returns."""
-        outputs, wrt = len(self.outputs), len(self.wrt)
+        outputs, wrt = self.output_count, len(self.wrt)
         shapes = {"y": (save_count, outputs), "t_final": (), "y_final": (outputs,)}
         if self.objective:
             return shapes | {"loss": (), "gradient": (wrt,)}
         return shapes | {"jacobian": (save_count, outputs, wrt)} if wrt else shapes
+
+
+def _cost(node: Expr) -> int:
+    if isinstance(node.op, Contraction):
+        return node.op.work
+    return node.size * (_LIBRARY_CALL if _is_dear(node) else 1)
 
 
 def _is_dear(node: Expr) -> bool:
@@ -202,6 +304,8 @@ class Batch:
     """An explicit method gives a stiff member up if it has more steps than this still to go."""
     rows: Rows | None = None
     """If given, only these members are solved."""
+    common: Sequence[Any] = ()
+    """On any device, each with its entries in C order."""
 
     @property
     def count(self) -> int:

@@ -16,6 +16,7 @@ _AXES: dict[str, tuple[str, ...]] = {
     "jacobian": ("member", "time", "output", "wrt"),
     "sensitivity": ("member", "time", "output", "wrt"),
     "status_counts": ("status",),
+    "shared_gradient": ("entry",),
 }
 _CELL = ("time", "output")
 _WITH_INTERVALS = ("first_order", "total_order", "mu_star", "dgsm", "total_order_bound")
@@ -52,6 +53,10 @@ class Labels(Record):
     ending: list[str] = field(default_factory=list)
     quantile: list[float] = field(default_factory=list)
     bound: list[str] = field(default_factory=list)
+    shared: list[str] = field(default_factory=list)
+    """The shared parameters, whose entries make up the axis `entry`."""
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    """Of the model's arrays."""
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def _build(owner: str, function: Callable[..., Any], problem: Problem, kind: Any
         if time.monotonic() > deadline:
             raise _OverrunError
 
-    if problem.operations + len(problem.outputs) <= _MOST_OPERATIONS_IN_PLACE:
+    if problem.code_size + len(problem.outputs) <= _MOST_OPERATIONS_IN_PLACE:
         with contextlib.suppress(_OverrunError), compiler.watched(impatiently):
             return function(problem, *kind)
     seconds = whole_setting("SENSEMBLE_MAX_COMPILE_SECONDS", 1800)

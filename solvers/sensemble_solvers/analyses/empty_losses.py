@@ -16,8 +16,9 @@ def find_empty_losses(
 ) -> list[int] | None:
     """How many there are and the first of them, or None."""
     outline = task.outline
-    may_drop = outline.data or task.schedule.save.ndim == 2 or any(e.stops for e in outline.events)
-    if task.kind != "gradient" or outline.integrand is not None or not may_drop:
+    may_drop = outline.data or task.has_own_times or any(e.stops for e in outline.events)
+    has_more = outline.integrand is not None or outline.final is not None
+    if task.kind != "gradient" or has_more or not may_drop:
         return None
     if not space.read(space.apply(_has_zero, arrays["loss"])):
         return None
@@ -49,6 +50,7 @@ def _count(xp: Any, loss: Any, y: Any, uses: Any, firsts: Any, *data: Any) -> An
         xp.isnan(own[firsts[at] + xp.arange(len(loss))] if own.ndim > 1 and len(own) > 1 else own)
         for at, own in enumerate(data)
     ]
+    is_missing = [own.all(axis=2) if own.ndim > 2 else own for own in is_missing]
     has_term = xp.zeros_like(loss, bool)
     is_reached = ~xp.isnan(y).all(axis=2)
     for used in uses:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import JobError
 from ..lowering import Task
+from ..lowering.model.entries import array_name
 from ..memo import cached_property
 from ..progress import Monitor
 from ..result import Result
@@ -100,9 +101,9 @@ class Analysis(ABC):
     def require_values_for_wrt(self) -> None:
         task = self.task
         derived = {name for name, source in task.outline.states if source is not None}
-        derived -= {*task.equations.initial_constants, *task.members.names}
+        derived -= {*task.equations.initial_constants, *task.outline.varied}
         for name, label in zip(task.outline.wrt, task.origin.labels(task.outline.wrt), strict=True):
-            if name in derived or name == f"offset({label})":
+            if array_name(name) in derived or name == f"offset({label})":
                 raise JobError(
                     "analysis.wrt",
                     f"{label!r} takes its value from an expression, and kind {task.kind} needs a"

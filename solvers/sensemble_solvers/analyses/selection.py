@@ -8,12 +8,20 @@ from numpy.typing import NDArray
 
 from .. import devices
 from ..lowering import Task
+from ..lowering.arrays import is_by_member
 from ..lowering.ensemble.members import Members
 from ..spaces import JaxSpace
 
 
 def select(task: Task, rows: NDArray[Any], transfers: devices.Transfers) -> Task:
     task = with_table(task, task.members.names, columns_of(task, rows, transfers))
+    if elsewhere := {n: a for n, a in task.held.items() if not isinstance(a, np.ndarray)}:
+        task = task.with_values(
+            {
+                n: devices.to_host(a, devices.holders_of(a)[0], transfers)
+                for n, a in elsewhere.items()
+            }
+        )
     if not task.layout.is_plain:
         return task
     origin, schedule, settings = task.origin, task.schedule, task.settings
@@ -26,7 +34,7 @@ def select(task: Task, rows: NDArray[Any], transfers: devices.Transfers) -> Task
         settings=settings._replace(own={key: own[rows] for key, own in settings.own.items()}),
         origin=replace(origin, own={n: a[rows] for n, a in origin.own.items()}, subjects=subjects),
         data=[
-            entries_of(each, (rows if len(each.shape) > 1 else np.arange(len(each)),), transfers)
+            entries_of(each, (rows if is_by_member(each) else np.arange(len(each)),), transfers)
             for each in task.data
         ],
     )

@@ -12,6 +12,7 @@ from ..spaces import HostSpace
 from .empty_losses import find_empty_losses
 from .passes import Passes
 from .protocol import Arrays
+from .sharing import split_gradient
 from .tally import Tally, tally
 
 _BYTES_OF_ROWS_AT_ONCE = 100_000_000
@@ -35,6 +36,7 @@ def _solve_members(
 ) -> tuple[Arrays, Tally]:
     passes, found = _solve_rows(task, span, monitor, result)
     arrays, space = passes.arrays, passes.space
+    split_gradient(task, space, arrays)
     found = found._replace(empty_losses=find_empty_losses(task, space, passes.batch, arrays))
     arrays["t"] = space.place(task.times(span))
     if task.members.generated:

@@ -23,6 +23,8 @@ class Capabilities:
     most_components: float = math.inf
     """States and their derivatives together."""
     most_discrete_variables: float = math.inf
+    has_arrays: bool = False
+    """It takes a model whose arrays are too large to unroll."""
     has_lanes: bool = False
     """Each of the host's threads solves several members in the time of one."""
     obstacle: str | None = None
@@ -35,6 +37,8 @@ class Declarations(ABC):
     name: ClassVar[str]
     methods: ClassVar[tuple[str, ...]]
     stiff_methods: ClassVar[tuple[str, ...]]
+    unrolled_methods: ClassVar[tuple[str, ...]] = ()
+    """Those that take no large arrays."""
     modes: ClassVar[tuple[str, ...]]
     platforms: ClassVar[tuple[str, ...] | None] = ("cpu", "gpu")
     """None stands for any that JAX has."""
@@ -60,6 +64,10 @@ class Declarations(ABC):
     def capabilities(self, device: str) -> Capabilities:
         """They depend only on the kind of device, and asking loads nothing."""
 
+    def can_factorise(self, task: Task) -> bool:
+        """Whether its stiff methods can take the Jacobian of a model with large arrays."""
+        return True
+
     def runs_on(self, device: str) -> bool:
         return self.platforms is None or devices.platform_of(device) in self.platforms
 
@@ -69,6 +77,7 @@ def refusal(engine: Declarations, task: Task, device: str, mode: str | None) -> 
     return (
         _of_device(engine, task, device)
         or _of_method(engine, task)
+        or _of_arrays(engine, task, device)
         or _of_size(engine, task, device, mode)
     )
 
@@ -103,7 +112,7 @@ def _of_method(engine: Declarations, task: Task) -> JobError | None:
     if method not in ("auto", *engine.methods):
         reason = f"{engine.name} has no method {quote(method)}. {suggest(method, engine.methods)}"
         return JobError("solver.method", reason)
-    if task.problem.wrt and mode not in ("auto", *engine.modes):
+    if task.problem.has_derivatives and mode not in ("auto", *engine.modes):
         reason = f"{engine.name} has no {mode} mode. Leave mode or solver.engine on auto."
         return JobError("analysis.mode", reason)
     if task.job.analysis.kind == "jacobian" and mode == "adjoint":
@@ -112,11 +121,29 @@ def _of_method(engine: Declarations, task: Task) -> JobError | None:
     return None
 
 
+def _of_arrays(engine: Declarations, task: Task, device: str) -> JobError | None:
+    method = task.job.solver.method
+    if not task.problem.has_arrays:
+        return None
+    if not engine.capabilities(device).has_arrays:
+        reason = (
+            f"{engine.name} unrolls arrays on {device}, and this model's are too large for that."
+        )
+        return JobError("solver.engine", f"{reason} {_REMEDY}")
+    if method in engine.unrolled_methods:
+        reason = f"{method} needs arrays unrolled, and this model's are too large for that."
+        return JobError("solver.method", f"{reason} Leave solver.method on auto.")
+    if method in engine.stiff_methods and not engine.can_factorise(task):
+        reason = f"{method} on {engine.name} cannot factorise a Jacobian so large and so dense."
+        return JobError("solver.method", f"{reason} Leave solver.method on auto.")
+    return None
+
+
 def _of_size(engine: Declarations, task: Task, device: str, mode: str | None) -> JobError | None:
     problem, can = task.problem, engine.capabilities(device)
     discrete = len(problem.jumps.initial) if problem.jumps else 0
     for count, most, what in (
-        (len(problem.rates), can.most_states, "states"),
+        (problem.state_count, can.most_states, "states"),
         (components(task, mode), can.most_components, "states and derivatives"),
         (discrete, can.most_discrete_variables, "variables for doses, events and switches"),
     ):
@@ -129,4 +156,4 @@ def _of_size(engine: Declarations, task: Task, device: str, mode: str | None) ->
 def components(task: Task, mode: str | None) -> int:
     """The states, and the derivatives that a solve carries beside them."""
     problem = task.problem
-    return len(problem.rates) * (4 if mode == "adjoint" else 1 + len(problem.wrt))
+    return problem.state_count * (4 if mode == "adjoint" else 1 + len(problem.wrt))

@@ -32,6 +32,9 @@ class Kernel(Protocol):
     ) -> dict[str, Any]:
         """Solve a batch, and return `status`, `steps` and the arrays of `Problem.result_shapes`.
 
+        If the problem has `shared` arrays, `shared_gradient` [entry] is summed over the members
+        that did not fail, and added to that of `into`.
+
         It reports the members done, and stops soon if that raises. For a batch with `rows`, it
         returns the arrays `into`, of an earlier call, with those rows replaced.
         """
@@ -107,7 +110,7 @@ class Engine(Declarations):
     def compiler_bytes(self, task: Task, route: Route) -> int:
         """Roughly, at the peak of a first compile."""
         passes = (2 if route.mode == "adjoint" else 1) + (route.method in self.stiff_methods)
-        return _COMPILER_BYTES + _BYTES_TO_COMPILE_AN_OPERATION * passes * task.problem.operations
+        return _COMPILER_BYTES + _BYTES_TO_COMPILE_AN_OPERATION * passes * task.problem.code_size
 
     def environment(self) -> dict[str, str]:
         """Variables to set for a process that is started for this engine."""
@@ -180,6 +183,8 @@ def explicit_method(task: Task, high_order: str | None) -> tuple[str, list[str]]
         return task.job.solver.method, []
     if task.problem.has_roots or task.outline.inputs:
         return "tsit5", ["tsit5: its few stages take less work among roots and the kinks of inputs"]
+    if task.problem.has_array_kinks:
+        return "tsit5", ["tsit5: its few stages take less work among the kinks of arrays"]
     # In float32 the large weights of a high order cost the last digits that it would gain.
     if high_order and task.dtype == "float64":
         return high_order, [f"{high_order}: its high order takes less work"]
@@ -189,6 +194,8 @@ def explicit_method(task: Task, high_order: str | None) -> tuple[str, list[str]]
 def mode_by_size(task: Task, most_forward: int) -> tuple[str | None, list[str]]:
     """The job's mode; for `auto`, the adjoint past `most_forward` derivatives. With reasons."""
     mode, count = task.job.analysis.mode, len(task.problem.wrt)
+    if task.problem.shared:
+        return "adjoint", ["adjoint: it gives the gradient by shared arrays"] * (mode == "auto")
     if not count or mode != "auto":
         return mode if count else None, []
     mode = "adjoint" if task.problem.objective and count > most_forward else "forward"

@@ -22,6 +22,8 @@ _EXPRESSIONS = {
     "events": "model.events",
     "terms": "analysis.loss.sum",
     "integrand": "analysis.loss.integral",
+    "final": "analysis.loss.final",
+    "end": "time.end",
 }
 _history: OrderedDict[Any, tuple[dict[str, Any], dict[str, int]]] = OrderedDict()
 """For each model, apart from its numbers: what it was last compiled for, and the changes."""

@@ -70,3 +70,8 @@ def require_shape(array: Any, field: str, *allowed: dict[str, int]) -> None:
     if all(tuple(array.shape) != tuple(axes.values()) for axes in allowed):
         wanted = " or ".join(f"[{', '.join(axes)}] = {list(axes.values())}" for axes in allowed)
         raise JobError(field, f"its shape is {list(array.shape)}. Give {wanted}.")
+
+
+def is_by_member(data: Any) -> bool:
+    """If not, a loss's data are [time] or [1, time, entry], and serve every member."""
+    return len(data.shape) > 1 and data.shape[0] > 1

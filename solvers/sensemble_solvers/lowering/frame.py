@@ -23,6 +23,8 @@ class Action(NamedTuple):
     """The clock at which it is next due, if that is known in advance."""
     is_kink: bool = False
     """The rates are continuous across it, so the states gain nothing from its motion."""
+    is_last: bool = False
+    """The member ends with it."""
 
 
 class Frame:
@@ -64,7 +66,8 @@ class Frame:
         return self.setting("rtol")
 
     def atol(self, state: Expr) -> Expr:
-        return self.setting(f"atol {state.index}")
+        """The least among its entries."""
+        return self.setting(f"atol {state.index} {state.size}")
 
     @cached_property
     def slack(self) -> Expr:

@@ -27,7 +27,7 @@ class Layout:
         """Where the times and the data of each solve are."""
         return span
 
-    def outputs(self, inner: tuple[str, ...]) -> list[str]:
+    def outputs(self, inner: list[str]) -> list[str]:
         return list(inner)
 
     def shapes(self, inner: Shapes) -> Shapes:

@@ -6,13 +6,15 @@ from typing import Any
 from .. import devices
 from ..errors import JobError
 from ..spec import Job
-from ..symbolic.formulas import Formula
+from ..symbolic.parser import names_in
 from .arrays import Operands, TensorSource, require_shape
 from .ensemble.members import lower_members
 from .importers.expansion import expand
+from .model.declarations import declare
 from .model.equations import Equations, constant_value, lower_equations
-from .model.outline import outline
-from .schedule import lower_schedule, require_resolution
+from .model.outline import Outline, outline
+from .model.values import hides_pi, lower_values
+from .schedule import Schedule, lower_schedule, require_resolution
 from .settings import lower_settings
 from .task import Task
 from .tolerances import lower_atol, lower_rtol
@@ -23,25 +25,34 @@ def lower_plain(
 ) -> Task:
     """`plain_job` takes the precision too, and gives the job with a kind that kernels know."""
     operands = Operands(tensors)
-    members = lower_members(None if given.links else given.ensemble, operands)
+    given = _with_constant_end(given)
+    declared = declare(given.model, operands)
+    members = lower_members(None if given.links else given.ensemble, declared.shapes, operands)
     dtype = members.dtype if given.solver.dtype == "auto" else given.solver.dtype
     job = given if given.links else plain_job(given, dtype)
     job, members, origin = expand(job, members, dtype, is_fit)
     rows = members.size if origin.layout.is_plain else origin.layout.count
-    found = outline(job, members, is_fit)
+    named = {
+        name: operands.resolve(each, f"analysis.data.{name}")
+        for name, each in (job.analysis.data or {}).items()
+    }
+    data_shapes = {name: tuple(x.shape[2:]) for name, x in named.items() if x.shape[2:]}
+    found = outline(job, members, declared, data_shapes, is_fit)
     equations = lower_equations(found)
     schedule = lower_schedule(job.time, rows, operands)
+    _require_fixed_saves(found, equations, schedule)
     rtol = lower_rtol(job.solver, dtype)
     require_resolution(schedule, dtype, rtol)
-    atol = lower_atol(job.solver, dtype, list(job.model.states))
-    atol = atol + [min(atol)] * (len(equations.problem.rates) - len(atol))
-    data = _data(job, rows, schedule.count, len(found.outputs), operands)
+    shapes = {name: declared.shapes.get(name, ()) for name in job.model.states}
+    atol = lower_atol(job.solver, dtype, shapes)
+    atol = atol + [min(atol)] * (equations.problem.state_count - len(atol))
+    data = _data(job, named, rows, schedule.count, len(equations.outputs), operands)
     settings = lower_settings(job, found, schedule, dtype, origin)
-    numbers = (_defaults(job, equations), data, dtype, rtol, atol)
+    defaults, held = lower_values(job.model, declared, found, equations, operands)
     if resident := operands.resident:
         _require_device(job, *resident)
     parts = (found, equations, members, schedule, settings)
-    return Task(job, *parts, *numbers, operands, origin, given)
+    return Task(job, *parts, defaults, held, data, dtype, rtol, atol, operands, origin, given)
 
 
 def _require_device(job: Job, field: str, device: str) -> None:
@@ -53,31 +64,38 @@ def _require_device(job: Job, field: str, device: str) -> None:
         )
 
 
-def _defaults(job: Job, equations: Equations) -> list[float]:
-    hides_pi = any(
-        "pi" in names for names in (equations.inputs, job.model.definitions, job.model.inputs)
-    )
-    parameters = [
-        constant_value(value, f"model.parameters.{name}", hides_pi)
-        if isinstance(value, str)
-        else value
-        for name, value in job.model.parameters.items()
-    ]
-    states = [
-        equations.initial_constants.get(name, 0.0) if isinstance(value, str | Formula) else value
-        for name, value in job.model.states.items()
-    ]
-    return [*parameters, *states]
+def _with_constant_end(job: Job) -> Job:
+    """Such as `2*pi`."""
+    model, end = job.model, job.time.end
+    if not isinstance(end, str) or set(names_in(end, "time.end")) - {"pi"} or hides_pi(model):
+        if isinstance(end, str) and job.records:
+            raise JobError("time.end", "records have their own times. Leave the expression out.")
+        return job
+    time = job.time.model_copy(update={"end": constant_value(end, "time.end", False)})
+    return job.model_copy(update={"time": time})
 
 
-def _data(job: Job, members: int, times: int, outputs: int, operands: Operands) -> list[Any]:
+def _require_fixed_saves(outline: Outline, equations: Equations, schedule: Schedule) -> None:
+    """Only a save at the end has the derivative of its own motion."""
+    reads_saves = outline.kind != "gradient" or outline.terms
+    if schedule.is_stretched and schedule.count > 2 and reads_saves and equations.end_moves:
+        raise JobError(
+            "time.save.count",
+            "these times would move with the end, which has a derivative. List fixed times, or"
+            " leave the end's parameters out of wrt.",
+        )
+
+
+def _data(
+    job: Job, named: dict[str, Any], members: int, times: int, outputs: int, operands: Operands
+) -> list[Any]:
     per_member = {"member": members, "time": times}
     if job.analysis.cotangent is not None:
         cotangent = operands.resolve(job.analysis.cotangent, "analysis.cotangent")
         require_shape(cotangent, "analysis.cotangent", per_member | {"output": outputs})
         return [cotangent]
-    columns = []
-    for name, given in (job.analysis.data or {}).items():
-        columns.append(operands.resolve(given, f"analysis.data.{name}"))
-        require_shape(columns[-1], f"analysis.data.{name}", {"time": times}, per_member)
-    return columns
+    for name, column in named.items():
+        own = {f"axis {at}": length for at, length in enumerate(column.shape[2:])}
+        for_all = {"1": 1, "time": times} | own if own else {"time": times}
+        require_shape(column, f"analysis.data.{name}", for_all, per_member | own)
+    return [x.reshape(x.shape[0], times, -1) if x.shape[3:] else x for x in named.values()]

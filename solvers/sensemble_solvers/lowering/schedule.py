@@ -29,10 +29,24 @@ class Schedule:
     direction: float
     save: NDArray[Any]
     """[time] or [member, time], as the job gave it."""
+    is_stretched: bool = False
+    """Whether `save` has shares of the span, whose end is an expression."""
+    ends: NDArray[Any] | None = None
+    """[member], from `until`."""
 
     @property
     def count(self) -> int:
         return int(self.save.shape[-1])
+
+    def until(self, ends: NDArray[Any], span: slice, dtype: str) -> "Schedule":
+        """For just the members in `span`, which end there. Later save times are padding."""
+        ends = np.where(np.isfinite(ends) & (ends >= self.start), ends, np.nan)[:, None]
+        save = self.save[span] if self.save.ndim == 2 else self.save
+        if self.is_stretched:
+            save = np.where(save == 1, ends, self.start + save * (ends - self.start))
+        is_reached = save <= ends + ROUNDING[dtype] * abs(ends)
+        save = np.where(is_reached, np.minimum(save, ends), np.nan)
+        return Schedule(self.start, None, 1.0, save, ends=np.fmax(ends[:, 0], self.start))
 
     def clock(self, span: slice, dtype: str, max_step: float | None, fewest_steps: int) -> Clock:
         """Without a `max_step`, each member takes at least `fewest_steps`."""
@@ -46,7 +60,9 @@ class Schedule:
         for first in range(0, len(saves), block):
             slots[first : first + block] = saves[first : first + block].argsort(kind="stable")
         saves.sort()
-        if self.end is None:
+        if self.ends is not None:
+            ends = self.ends[span].astype(dtype)
+        elif self.end is None:
             ends = np.fmax.reduce(saves, axis=1, initial=start)
         else:
             ends = np.full(1, end, dtype)
@@ -60,7 +76,7 @@ class Schedule:
     @cached_property
     def _is_far_from_zero(self) -> bool:
         """Then a clock that starts at 0 allows shorter steps, and its differences are exact."""
-        if self.start == 0:
+        if self.start == 0 or self.ends is not None:
             return False
         extremes = np.fmin.reduce(self.save, axis=None), np.fmax.reduce(self.save, axis=None)
         times = extremes if self.end is None else (self.end,)
@@ -69,6 +85,8 @@ class Schedule:
 
 def lower_schedule(time: Time, members: int, operands: Operands) -> Schedule:
     start, end = time.start, time.end
+    if isinstance(end, str):
+        return _with_free_end(time, members, operands)
     if end is not None and not math.isfinite(end - start):
         raise JobError("time.end", "the span is too long for float64. Use a larger unit of time.")
     if end is not None and (time.save is None or isinstance(time.save, SaveRule)):
@@ -103,9 +121,22 @@ def lower_schedule(time: Time, members: int, operands: Operands) -> Schedule:
     return Schedule(start, end, _sign(end - start), save)
 
 
+def _with_free_end(time: Time, members: int, operands: Operands) -> Schedule:
+    if isinstance(time.save, SaveRule) and time.save.every:
+        reason = "the end is an expression, so the number of times is not known."
+        raise JobError("time.save.every", f"{reason} Give count, or a list.")
+    if time.save is None or isinstance(time.save, SaveRule):
+        return Schedule(time.start, None, 1.0, _by_rule(time.save, 0, 1), is_stretched=True)
+    schedule = lower_schedule(time.model_copy(update={"end": None}), members, operands)
+    if schedule.direction < 0:
+        reason = "an end that is an expression lies after the start, and these times do not."
+        raise JobError("time.save", f"{reason} Give a number for the end.")
+    return schedule
+
+
 def require_resolution(schedule: Schedule, dtype: str, rtol: float) -> None:
     """Refuse times that rounding to `dtype` would move by more than the tolerance allows."""
-    if dtype == "float64":
+    if dtype == "float64" or schedule.is_stretched:
         return
     save = schedule.save
     times = [schedule.start, float(np.nanmin(save)), float(np.nanmax(save))]

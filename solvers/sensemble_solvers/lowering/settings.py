@@ -32,7 +32,14 @@ def lower_settings(
             "model.doses", "time runs backward, and doses only go forward. Use events with at."
         )
     packer = TablePacker()
-    curves: list[Any] = [(f"inputs.{name}", c.times, c.values) for name, c in model.inputs.items()]
+    curves: list[Any] = [
+        (
+            f"inputs.{name}",
+            c.times,
+            np.arange(len(c.times)) if isinstance(c.values, str) else c.values,
+        )
+        for name, c in model.inputs.items()
+    ]
     curves += [(f"tables.{name}", c.x, c.values, c.slopes) for name, c in model.tables.items()]
     if (points := sum(len(knots) for _, knots, *_ in curves)) > limits.CURVE_POINTS:
         raise JobError(

@@ -1,6 +1,7 @@
 """A job that has passed every check, ready for an engine. Making one allocates nothing large."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +11,15 @@ from numpy.typing import NDArray
 from ..memo import Memo, cached_property
 from ..problem import Batch, Block, Problem
 from ..spec import Job
-from .arrays import Operands
+from ..symbolic.graph import Expr, evaluate, walk
+from ..symbolic.numeric import NUMPY_OPERATIONS
+from ..symbolic.unrolling import Unroller
+from .arrays import Operands, is_by_member
 from .ensemble.members import Members
 from .importers.origin import Origin
 from .layout import Layout
+from .model.declarations import stored_size
+from .model.entries import entry_labels
 from .model.equations import Equations
 from .model.outline import Outline
 from .model.stiffness import lifetimes_in_span
@@ -36,7 +42,9 @@ class Task:
     schedule: Schedule
     settings: Settings
     defaults: list[float]
-    """Of the parameters and the initial values."""
+    """Of the inputs before the settings."""
+    held: dict[str, Any]
+    """The common arrays, and those that lie on a device and so have no defaults."""
     data: list[Any]
     """As in a `Batch`."""
     dtype: str
@@ -62,7 +70,8 @@ class Task:
     @cached_property
     def solved_shapes(self) -> dict[str, tuple[int, ...]]:
         """One member's share of each floating-point array that solving it gives."""
-        return self.layout.shapes(self.problem.result_shapes(self.schedule.count))
+        shapes = self.layout.shapes(self.problem.result_shapes(self.schedule.count))
+        return shapes | {"gradient": (len(self.outline.wrt),)} if self.equations.summed else shapes
 
     @property
     def solved_numbers(self) -> int:
@@ -71,12 +80,12 @@ class Task:
 
     @property
     def output_labels(self) -> list[str]:
-        return self.layout.outputs(self.outline.outputs)
+        return self.layout.outputs(self.equations.outputs)
 
     @property
     def has_own_times(self) -> bool:
         """Whether each member has save times of its own."""
-        return self.layout.is_plain and self.schedule.save.ndim == 2
+        return self.layout.is_plain and (self.schedule.save.ndim == 2 or bool(self.equations.end))
 
     @cached_property
     def own_inputs(self) -> dict[int, Any]:
@@ -88,8 +97,9 @@ class Task:
 
     @cached_property
     def _all_defaults(self) -> list[float]:
-        values = self.settings.values | tolerance_settings(self.rtol, self.atol)
-        return self.defaults + [values[key] for key in self.equations.settings]
+        keys = self.equations.settings
+        values = self.settings.values | tolerance_settings(keys, self.rtol, self.atol)
+        return self.defaults + [values[key] for key in keys]
 
     @cached_property
     def is_stiff_at_defaults(self) -> bool:
@@ -122,6 +132,30 @@ class Task:
     def _whole_batch(self) -> Batch:
         return self.batch(slice(0, self.members.size))
 
+    def value_of(self, name: str) -> Any:
+        """A parameter's, with its entries in C order, on any device."""
+        return self.held[name] if name in self.held else np.array(self.defaults[self._places(name)])
+
+    def with_values(self, values: Mapping[str, Any]) -> "Task":
+        """With other values, on any device, for these parameters. `job` is not updated."""
+        defaults, held = list(self.defaults), dict(self.held)
+        for name, value in values.items():
+            if name in self.equations.common or not isinstance(value, np.ndarray):
+                held[name] = value
+            else:
+                held.pop(name, None)
+                defaults[self._places(name)] = value.ravel().tolist()
+        return replace(self, defaults=defaults, held=held)
+
+    def _places(self, name: str) -> slice:
+        """Among the inputs."""
+        if name in self.equations.inputs:
+            return slice(first := self.equations.inputs[name], first + 1)
+        shape = dict(self.outline.shapes)[name]
+        size = stored_size(shape, pattern := dict(self.outline.patterns).get(name))
+        first = self.equations.inputs[entry_labels(name, (1,) * (1 if pattern else len(shape)))[0]]
+        return slice(first, first + size)
+
     def with_solver(self, **fields: Any) -> "Task":
         """For fields that lowering does not read."""
         solver = self.job.solver.model_copy(update=fields)
@@ -131,6 +165,8 @@ class Task:
         """As the result gives them."""
         if self.layout.times is not None:
             return np.array(self.layout.times)
+        if self.equations.end:
+            return np.array(self._until_ends(span, None).save, np.float64)
         save = self.origin.subjects.times if self.origin.subjects else self.schedule.save
         return np.array(save[span] if save.ndim == 2 else save, np.float64)
 
@@ -150,20 +186,63 @@ class Task:
         with np.errstate(over="ignore"):  # The member's status reports it.
             blocks = self.member_blocks(span) if table is None else [Block(table)]
             members, rows = self.layout.spread(blocks), self.layout.rows(span)
+            members = members + [self._block(own, rows) for own in self.own_inputs.values()]
+            for name in (name for name in self.held if name not in self.equations.common):
+                places = self._places(name)
+                varied += range(places.start, places.stop)
+                members.append(Block(self.held[name].reshape(1, -1)))
+            schedule, own_rows = self.schedule, rows
+            if self.equations.end:
+                schedule, own_rows = self._until_ends(span, table), slice(None)
             return Batch(
                 size=(span.stop - span.start) * self.layout.count,
                 defaults=self._cast(self._all_defaults),
                 varied=varied,
-                members=members + [self._block(own, rows) for own in self.own_inputs.values()],
-                clock=self.schedule.clock(rows, self.dtype, self.job.solver.max_step, fewest_steps),
+                members=members,
+                clock=schedule.clock(own_rows, self.dtype, self.job.solver.max_step, fewest_steps),
                 data=[
-                    self._block(d, rows if len(d.shape) > 1 else slice(0, None)) for d in self.data
+                    self._block(d, rows if is_by_member(d) else slice(0, None)) for d in self.data
                 ],
                 table=self._cast(self.settings.table),
                 rtol=self.rtol,
                 atol=self._cast(self.atol),
                 max_steps=self.job.solver.max_steps,
+                common=[self._array(self.held[name]) for name in self.equations.common],
             )
+
+    def _until_ends(self, span: slice, table: Any) -> Schedule:
+        """Save times are sorted on the host, so what the end depends on is read there."""
+        assert self.equations.end
+        (end,), size = Unroller(math.inf)(self.equations.end), span.stop - span.start
+        inputs: list[Any] = self._cast(self._all_defaults).tolist()
+        needed, first = {node.index for node in walk([end]) if node.op == "input"}, 0
+
+        def on_host(array: Any) -> Any:
+            return self._cast(self.operands.on_host(array, "time.end"))
+
+        for name in (name for name in self.held if name not in self.equations.common):
+            if not needed.isdisjoint(range(len(inputs))[self._places(name)]):
+                inputs[self._places(name)] = on_host(self.held[name]).ravel()
+        for array, row in self.member_blocks(span) if table is None else [Block(table)]:
+            names = self.members.names[first : (first := first + math.prod(array.shape[1:]))]
+            places = [self.equations.inputs[name] for name in names]
+            if not needed.isdisjoint(places):
+                columns = on_host(array)[row : row + size].reshape(size, -1)
+                for at, column in zip(places, columns.T, strict=True):
+                    inputs[at] = column
+
+        def leaf(node: Expr) -> Any:
+            if node.op == "common":
+                return on_host(self.held[self.equations.common[node.index]]).ravel()
+            return self._cast(inputs[node.index] if node.number is None else node.number)
+
+        with np.errstate(all="ignore"):
+            (ends,) = evaluate([end], leaf, lambda node, args: NUMPY_OPERATIONS[node.op](*args))
+            return self.schedule.until(np.broadcast_to(ends, size).astype(float), span, self.dtype)
+
+    def _array(self, array: Any) -> Any:
+        is_here = isinstance(array, np.ndarray)
+        return np.ascontiguousarray(self._cast(array)).ravel() if is_here else array
 
     def member_blocks(self, span: slice) -> list[Block]:
         if self.members.parts:

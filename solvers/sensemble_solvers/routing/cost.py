@@ -36,7 +36,7 @@ def work_seconds(
 ) -> float:
     """Beyond the engine's cost for any call, and before the machine's correction."""
     problem, speed = task.problem, ENGINES[route.engine].speed(task, route.device)
-    states = len(problem.rates)
+    states = problem.state_count
     solves = _SOLVES_IN_AN_ADJOINT if route.mode == "adjoint" else 1 + len(problem.wrt)
     rates = problem.operations + _OPERATIONS_FOR_A_STATE * states
     is_dense = not ENGINES[route.engine].has_sparse_lu
@@ -50,6 +50,6 @@ def work_seconds(
 
 def compile_seconds(task: Task, route: Route, is_loaded: bool) -> float:
     speed = ENGINES[route.engine].speed(task, route.device)
-    size = 1 + task.problem.operations / _OPERATIONS_THAT_DOUBLE_A_COMPILE
+    size = 1 + task.problem.code_size / _OPERATIONS_THAT_DOUBLE_A_COMPILE
     kind = 3 if route.mode == "adjoint" else 1.5 if route.mode else 1
     return (0 if is_loaded else speed.start) + speed.compile * size * kind

@@ -21,6 +21,7 @@ _TERMS: TypeAdapter[Any] = TypeAdapter(_Terms)
 
 _KINDS_TAKING = {
     "wrt": ("jacobian", "vjp", "gradient", "local", "fit"),
+    "shared": ("vjp", "gradient", "fit"),
     "cotangent": ("vjp",),
     "loss": ("gradient", "fit"),
     "data": ("gradient", "fit"),
@@ -82,7 +83,7 @@ _Data = Annotated[Tensor | FromFile | Array, chosen_by(_data)]
 
 
 class Loss(Spec):
-    """A number for each member. With both parts, it is their sum."""
+    """A number for each member. With several parts, it is their sum."""
 
     sum: Annotated[_Terms | Expression | None, chosen_by(_terms)] = Field(
         default=None,
@@ -95,10 +96,16 @@ class Loss(Spec):
         examples=["x^2"],
     )
 
+    final: Expression | None = Field(
+        default=None,
+        description="An expression taken where the member ends or stops.",
+        examples=["(x - 1)^2"],
+    )
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.sum is None and self.integral is None:
-            raise refusal("it is empty. Give sum or integral.")
+        if self.sum is None and self.integral is None and self.final is None:
+            raise refusal("it is empty. Give sum, integral or final.")
         return self
 
 
@@ -117,6 +124,12 @@ class Analysis(Spec):
         " Default: all parameters, then the states that are ensemble columns.",
         examples=[["sigma", "rho", "beta"]],
     )
+    shared: Names | None = Field(
+        default=None,
+        description="Parameters that all members have in common. They leave the default wrt, and"
+        " get one gradient, summed over the members.",
+        examples=[["sigma"]],
+    )
     mode: Literal["auto", "forward", "adjoint"] = Field(
         default="auto", description="How derivatives are computed."
     )
@@ -127,8 +140,8 @@ class Analysis(Spec):
     data: Annotated[dict[Name, _Data] | None, BeforeValidator(_with_whole_file)] = Field(
         default=None,
         max_length=limits.NAMES,
-        description="Names for loss.sum, each [time] or [member, time]. A null drops the terms"
-        " that name it. {file: PATH} takes them from a table.",
+        description="Names for loss.sum, each [time], [member, time] or [member or 1, time, ...]."
+        " A null drops the terms that name it. {file: PATH} takes them from a table.",
         examples=[{"seen": [1.0, None, 0.5]}],
     )
     bounds: dict[Reference, _Bounds] | None = Field(

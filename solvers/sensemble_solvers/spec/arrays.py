@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 from pydantic_core import PydanticCustomError
 
-from .. import devices
+from .. import devices, limits
 from ..errors import JobError, quote
 from .base import Spec, chosen_by, refusal
 
-_MOST_AXES = 3
+_MOST_AXES = limits.ARRAY_AXES
 _MOST_ENTRIES = 500_000_000
 _ROWS = (list, tuple, range, np.ndarray)
 _PLAIN_ENTRIES = {float, int, type(None)}
@@ -146,7 +146,8 @@ def _check_vector(value: Any) -> Any:
 
 def _check_column(value: Any) -> Any:
     array = as_operand(value)
-    return _flat(array if devices.is_resident(array) else devices.as_numpy(array))
+    array = array if devices.is_resident(array) else devices.as_numpy(array)
+    return array if len(array.shape) > 1 and array.shape[0] else _flat(array)
 
 
 def _flat(array: Any) -> Any:
@@ -172,7 +173,7 @@ _as_json = PlainSerializer(
     lambda value: value if isinstance(value, str) else to_lists(value), when_used="json"
 )
 Vector = Annotated[np.ndarray, PlainValidator(_check_vector), _as_json, WithJsonSchema(_schema(1))]
-Column = Annotated[Any, PlainValidator(_check_column), _as_json, WithJsonSchema(_schema(1))]
+Column = Annotated[Any, PlainValidator(_check_column), _as_json, WithJsonSchema(_schema(3))]
 Array = Annotated[np.ndarray, PlainValidator(as_numbers), _as_json, WithJsonSchema(_schema(3))]
 ArrayOrId = Annotated[
     Any,

@@ -26,6 +26,9 @@ RESERVED_NAMES = frozenset({"t", "and", "or", "not"})
 _IMPORTED_NAME = re.compile(r"\w+(\.\w+)+|(amount|concentration)\(\w+(\.\w+)?\)", re.ASCII)
 
 
+_ENTRY = re.compile(r"(\w+)\s*\[(\s*-?[0-9]{1,9}\s*(?:,\s*-?[0-9]{1,9}\s*)*)\]")
+
+
 def refusal(reason: str, key: object = None) -> PydanticCustomError:
     """An error for a validator to raise, about its own field or about `key` inside it."""
     if isinstance(key, str):  # Half a surrogate pair would fail inside pydantic.
@@ -83,6 +86,8 @@ def name_of(symbol: str) -> str:
 
 def _check_reference(name: Any) -> str:
     is_imported = isinstance(name, str) and len(name) <= 2 * limits.NAME_LENGTH
+    if is_imported and (entry := _ENTRY.fullmatch(name)):
+        return f"{_check_name(entry[1])}[{', '.join(str(int(n)) for n in entry[2].split(','))}]"
     return name if is_imported and _IMPORTED_NAME.fullmatch(name) else _check_name(name)
 
 
@@ -130,7 +135,7 @@ def chosen_by(validate: Callable[[Any], Any]) -> BeforeValidator:
 
 Name = Annotated[str, BeforeValidator(_check_name)]
 Reference = Annotated[str, BeforeValidator(_check_reference)]
-"""A name, which an SBML model may also have as `reaction.name` or `amount(S)`."""
+"""A name or an entry such as `W[0, 1]`. An SBML model also has `reaction.name` and `amount(S)`."""
 Names = Annotated[
     list[Reference],
     Field(min_length=1, max_length=limits.NAMES),
@@ -147,6 +152,7 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_tr
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_refuse_truth_value)]
 _whole = BeforeValidator(_refuse_truth_value)
 MemberCount = Annotated[int, Field(ge=1, le=limits.MEMBERS), _whole]
+Length = Annotated[int, Field(ge=1, le=limits.ARRAY_ENTRIES), _whole]
 SaveCount = Annotated[int, Field(ge=2, le=limits.SAVE_TIMES), _whole]
 StepCount = Annotated[int, Field(ge=1, le=limits.STEPS), _whole]
 Seed = Annotated[int, Field(ge=0, lt=2**63), _whole]

@@ -11,22 +11,29 @@ from ..errors import JobError
 from .base import Expression, FilePath, Name, Reference, Spec, refusal
 from .messages import to_job_error
 from .model_parts import Dose, Event, Input, Reaction, Table
+from .model_values import Constant, Value
 
 
 class Model(Spec):
     """A system of ordinary differential equations. All its names share one space."""
 
-    states: dict[Reference, Expression] = Field(
+    states: dict[Reference, Value] = Field(
         default_factory=dict,
         max_length=limits.NAMES,
-        description="Each state's initial value: a number or an expression of parameters.",
+        description="Each state's initial value: a number, an array, or an expression.",
         examples=[{"x": 1, "y": 0, "z": 0}],
     )
-    parameters: dict[Reference, Expression] = Field(
+    parameters: dict[Reference, Value] = Field(
         default_factory=dict,
         max_length=limits.NAMES,
-        description="Each parameter's default value: a number or a constant expression.",
+        description="Each parameter's default value: a number, a constant expression, or an array.",
         examples=[{"sigma": 10, "rho": 28, "beta": "8/3"}],
+    )
+    constants: dict[Name, Constant] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="Numbers, arrays and sparse matrices that nothing varies.",
+        examples=[{"x": [0, 0.5, 1]}],
     )
     definitions: dict[Name, Expression] = Field(
         default_factory=dict,
@@ -75,6 +82,13 @@ class Model(Spec):
             self.require_one_of("sbml", "sbml_text")
             if own := next((f for f in ("equations", "reactions") if getattr(self, f)), None):
                 raise refusal("an SBML model brings its own. Remove them, or edit the file.", own)
+            for section in ("states", "parameters", "constants"):
+                values = getattr(self, section).values()
+                if any(section == "constants" or not isinstance(x, float | str) for x in values):
+                    reason = (
+                        "an SBML model has no arrays or constants. Members' values go in ensemble."
+                    )
+                    raise refusal(reason, section)
             return self
         if not self.states:
             raise refusal("it is missing or empty. Give at least one state, or sbml.", "states")

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from .. import limits
 from .arrays import Vector
 from .base import Expression, Reference, Spec, refusal
+from .model_values import finite
 from .table_file import File
 
 
@@ -90,12 +91,6 @@ class RuledEvent(Event):
     rules: EventRules
 
 
-def _finite(values: NDArray[Any]) -> NDArray[Any]:
-    if not (finite := np.isfinite(values)).all():
-        raise refusal(f"entry {finite.argmin()} is missing or infinite. Remove that point.")
-    return values
-
-
 def _rising(values: NDArray[Any]) -> NDArray[Any]:
     if (falls := values[1:] < values[:-1]).any():
         at = int(falls.argmax())
@@ -103,7 +98,7 @@ def _rising(values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
-_Values = Annotated[Vector, AfterValidator(_finite)]
+_Values = Annotated[Vector, AfterValidator(finite)]
 _Knots = Annotated[_Values, AfterValidator(_rising)]
 
 
@@ -113,11 +108,18 @@ _VALUES = Field(default_factory=_NONE_YET, description="One for each of those po
 _FILE = Field(default=None, description="Its points, for the SDK or the command line to read.")
 
 
+_NUMBERS: TypeAdapter[Any] = TypeAdapter(_Values)
+
+
+def _values_or_name(value: Any) -> Any:
+    return value if isinstance(value, str) else _NUMBERS.validate_python(value)
+
+
 def _require_points(curve: "Input | Table", name: str) -> None:
     knots, values = getattr(curve, name), curve.values
     if bool(len(knots)) == bool(curve.file):
         raise refusal(f"give either {name} and values, or file.")
-    if len(knots) != len(values):
+    if not isinstance(values, str) and len(knots) != len(values):
         reason = f"it has {len(values)} entries and {name} has {len(knots)}. Give as many."
         raise refusal(reason, "values")
 
@@ -126,7 +128,10 @@ class Input(Spec):
     """A known function of time. It holds its first and last values outside its times."""
 
     times: _Knots = _KNOTS
-    values: _Values = _VALUES
+    values: Annotated[str | _Values, BeforeValidator(_values_or_name)] = Field(
+        default_factory=_NONE_YET,
+        description="One for each time: numbers, or the name of an array parameter.",
+    )
     file: File | None = _FILE
     interpolation: Literal["linear", "previous"] = Field(
         default="linear", description="previous holds each value until the next time."

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
 from .arrays import Array, Tensor, as_padded_rows
 from .base import Number, Positive, SaveCount, Spec, chosen_by, refusal
@@ -35,13 +35,26 @@ def _save(value: Any) -> Any:
     return as_padded_rows(value)
 
 
+_NUMBER: TypeAdapter[float] = TypeAdapter(Number)
+
+
+def _end(value: Any) -> Any:
+    try:
+        float(value)
+    except (ValueError, TypeError, OverflowError):
+        if isinstance(value, str):
+            return value
+    return _NUMBER.validate_python(value)
+
+
 class Time(Spec):
     """The span to integrate over, and the times to report."""
 
     start: Number = Field(default=0.0, description="The time of the initial values.")
-    end: Number | None = Field(
+    end: Annotated[Number | str | None, chosen_by(_end)] = Field(
         default=None,
-        description="May lie before start. Default: each member's farthest save time.",
+        description="A number, which may lie before start, or an expression of parameters."
+        " Default: each member's farthest save time.",
         examples=[10],
     )
     save: Annotated[SaveRule | Tensor | Array | None, chosen_by(_save)] = Field(

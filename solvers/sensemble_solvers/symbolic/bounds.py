@@ -11,9 +11,22 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from . import intervals
-from .derivatives import tangents
+from .contraction import Contraction
+from .derivatives import product_rule, tangents
 from .functions import rule_for
-from .graph import TIME, ZERO, Expr, Substitution, apply, evaluate, is_zero, symbol, walk, where
+from .graph import (
+    TIME,
+    ZERO,
+    Expr,
+    Substitution,
+    apply,
+    evaluate,
+    is_zero,
+    symbol,
+    twin,
+    walk,
+    where,
+)
 from .intervals import Interval, hull, larger, smaller
 
 LENGTH = symbol("length")
@@ -39,6 +52,8 @@ class Motion:
 
     def _stays_affine(self, node: Expr, args: list[bool]) -> bool:
         moving = [self.moves(arg) for arg in node.args]
+        if isinstance(node.op, Contraction):
+            return all(args) and all(sum(own) < 2 for _, own in node.op.terms(moving))
         keeps = {"multiply": not all(moving), "divide": not moving[-1]}
         keeps["where"] = keeps["guarded"] = not moving[0]
         is_linear = keeps.get(node.op, node.op in ("add", "subtract", "negative"))
@@ -49,6 +64,8 @@ def spread(root: Expr, sizes: Mapping[Expr, Expr]) -> Expr:
     """To first order, the most that `root` changes if each of these nodes changes by its size."""
 
     def push(node: Expr, moved: list[Expr]) -> Expr:
+        if isinstance(node.op, Contraction):
+            return product_rule(node.op, [apply("abs", arg) for arg in node.args], moved)
         if node.op == "where":
             return where(node.args[0], *moved[1:])
         if node.op == "guarded":
@@ -71,11 +88,11 @@ class Stretch:
 
     def __init__(self, motion: Motion, direction: Callable[[], Expr], has_remainder: bool) -> None:
         self.motion, self._direction, self._has_remainder = motion, direction, has_remainder
-        near = {y: symbol("state_before", y.index) for y in motion.states}
+        near = {y: twin("state_before", y) for y in motion.states}
         third = LENGTH * (1 / 3)
         inner = (
-            {y: near[y] + third * symbol("slope_before", y.index) for y in near},
-            {y: y - third * symbol("slope", y.index) for y in near},
+            {y: near[y] + third * twin("slope_before", y) for y in near},
+            {y: y - third * twin("slope", y) for y in near},
         )
         self._points = [Substitution(point) for point in (near, *inner)]
         self._is_timed = False
@@ -92,12 +109,12 @@ class Stretch:
 
     def error(self, root: Expr) -> Expr:
         """To first order, from the method's estimate of each state's `error`."""
-        return spread(root, {y: apply("abs", symbol("error", y.index)) for y in self.motion.states})
+        return spread(root, {y: apply("abs", twin("error", y)) for y in self.motion.states})
 
     def end_slopes(self, root: Expr) -> tuple[Expr, Expr]:
         seeds = {TIME: self._direction()} if "time" in root.kinds else {}
         near, far = (
-            tangents([root], seeds | {y: symbol(kind, y.index) for y in self.motion.states})[0]
+            tangents([root], seeds | {y: twin(kind, y) for y in self.motion.states})[0]
             for kind in ("slope_before", "slope")
         )
         return LENGTH * self.before(near), LENGTH * far
@@ -157,10 +174,19 @@ class Stretch:
     def _remainder(self, affine: Expr) -> Expr:
         if not self._has_remainder:
             return ZERO
-        return spread(affine, {y: symbol("remainder", y.index) for y in self.motion.states})
+        return spread(affine, {y: twin("remainder", y) for y in self.motion.states})
 
     def _chain(self, node: Expr) -> Interval:
         slopes = [self._slopes[arg] for arg in node.args]
+        if isinstance(node.op, Contraction):
+            total = _STILL
+            for nest, places in node.op.terms(range(len(slopes))):
+                for moved in (at for at in places if slopes[at] != _STILL):
+                    own = [
+                        slopes[at] if at == moved else self.values(node.args[at]) for at in places
+                    ]
+                    total = intervals.add(total, intervals.contracted(Contraction([nest]), own))
+            return total
         if node.op == "where":
             return intervals.select(self._values[node.args[0]], *slopes[1:])
         if node.op == "guarded":

@@ -10,21 +10,29 @@ functions can be applied to their own results.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from .contraction import Contraction
 from .functions import Rule, rule_for
-from .graph import ONE, ZERO, Expr, apply, is_number, is_zero, walk, where
+from .graph import ONE, ZERO, Expr, Term, apply, contract, is_number, is_zero, summed, walk, where
 
 _Guard = Callable[[Expr, Expr], Expr]
 """From a factor that may be zero and a product that has it, the product."""
 
 
-def tangents(roots: Sequence[Expr], seeds: Mapping[Expr, Expr]) -> list[Expr]:
-    """The derivatives of `roots` along the direction in which each symbol moves by its seed."""
+def tangents(
+    roots: Sequence[Expr], seeds: Mapping[Expr, Expr], sources: Mapping[Expr, Expr] | None = None
+) -> list[Expr]:
+    """The derivatives of `roots` along the direction in which each symbol moves by its seed.
+
+    `sources` are added to what the chain rule gives at some nodes.
+    """
     tangent = dict(seeds)
     chain = _Chain(roots, lambda factor, term: apply("guarded", is_zero(factor), term))
     for node in chain.nodes:
         moved = [tangent.get(arg, ZERO) for arg in _operands(node)]
         if any(arg is not ZERO for arg in moved):
             tangent[node] = chain.push(node, moved)
+        if sources and node in sources:
+            tangent[node] = tangent.get(node, ZERO) + sources[node]
     return [tangent.get(root, ZERO) for root in roots]
 
 
@@ -63,30 +71,52 @@ def pull_back(
 ) -> dict[Expr, Expr]:
     """The cotangent of each node reached. Those at which it `stops` count as symbols."""
     pulled: dict[Expr, Expr] = {}
+    scattered: dict[Expr, list[Term]] = {}
 
-    def add(node: Expr, term: Expr) -> None:
-        pulled[node] = pulled.get(node, ZERO) + term
+    def add(node: Expr, term: Expr, size: int) -> None:
+        """A scalar that stood for `size` entries gets their sum."""
+        pulled[node] = pulled.get(node, ZERO) + (summed(term, size) if size > node.size else term)
 
     nodes = walk(roots)
     is_tame = tame and not is_steep(node for node in nodes if not stops(node))
     risky = _may_hide_infinity(nodes) if is_tame else set(nodes)
     for root, weight in zip(roots, weights, strict=True):
-        add(root, weight)
+        add(root, weight, weight.size)
     for node in reversed(nodes):
+        if node in scattered:
+            add(node, contract(scattered.pop(node)), 1)
         if (weight := pulled.get(node, ZERO)) is ZERO or stops(node):
             continue
-        if choice := selection(node):
+        if isinstance(node.op, Contraction):
+            for nest, factors in node.op.terms(node.args):
+                for at, factor in enumerate(factors):
+                    transposed = nest.transposed(at), _with(factors, at, weight)
+                    scattered.setdefault(factor, []).append(transposed)
+        elif choice := selection(node):
             condition, a, b = choice
-            add(a, where(condition, weight, 0))
-            add(b, where(condition, 0, weight))
+            add(a, where(condition, weight, 0), node.size)
+            add(b, where(condition, 0, weight), node.size)
         elif rule := rule_for(node):
             for arg, partial in zip(_operands(node), _partials(node, rule), strict=True):
                 term = partial * weight
                 if partial.number is None and (node in risky or node.op == "guarded"):
                     has_zero = apply("logical_or", is_zero(partial), is_zero(weight))
                     term = apply("guarded", has_zero, term)
-                add(arg, term)
+                add(arg, term, node.size)
     return pulled
+
+
+def product_rule(op: Contraction, values: Sequence[Expr], moved: Sequence[Expr]) -> Expr:
+    """The sum in which each factor in turn is replaced by its entry of `moved`."""
+    return contract(
+        (nest, _with(factors, at, change))
+        for (nest, factors), (_, changes) in zip(op.terms(values), op.terms(moved), strict=True)
+        for at, change in enumerate(changes)
+    )
+
+
+def _with(factors: Sequence[Expr], at: int, other: Expr) -> list[Expr]:
+    return [*factors[:at], other, *factors[at + 1 :]]
 
 
 def is_steep(nodes: Iterable[Expr]) -> bool:
@@ -104,6 +134,8 @@ class _Chain:
 
     def push(self, node: Expr, moved: Sequence[Expr]) -> Expr:
         """The node's tangent, from those of its operands."""
+        if isinstance(node.op, Contraction):
+            return product_rule(node.op, node.args, moved)
         if choice := selection(node):
             return where(choice[0], moved[-2], moved[-1])
         if not (rule := rule_for(node)):
@@ -159,7 +191,9 @@ def _hidden(node: Expr) -> tuple[Expr, ...]:
     """The arguments that can be infinite where its value is finite."""
     if node.op == "divide":
         return node.args[1:]
-    return node.args if selection(node) or getattr(rule_for(node), "saturates", False) else ()
+    leaves_out = isinstance(node.op, Contraction) and len(node.op.nests[0].sources) == 1
+    hides = leaves_out or selection(node) or getattr(rule_for(node), "saturates", False)
+    return node.args if hides else ()
 
 
 def selection(node: Expr) -> tuple[Expr, ...] | None:

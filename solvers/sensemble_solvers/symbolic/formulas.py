@@ -30,6 +30,7 @@ def named(text: str) -> Expr:
         if (node := _names.get(text)) is None:
             node = _names[text] = Name()
             node.op, node.args, node.number, node.index = "name", (), None, 0
+            node.size, node.has_arrays = 1, False
             node.text, node.kinds = text, frozenset(["name"])
     return node
 

@@ -150,6 +150,7 @@ FUNCTIONS = {
     },
     "where": Function(where, 3),
     "mod": Function(lambda a, b: a - b * apply("floor", a / b), 2),
+    "relu": Function(lambda x: apply("maximum", 0, x)),
     "min": _extreme("minimum"),
     "max": _extreme("maximum"),
     **_reciprocal("sec", "cos"),

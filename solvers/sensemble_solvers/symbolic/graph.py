@@ -1,6 +1,10 @@
 """The expression graph. Equal expressions are one object, so subexpressions are shared.
 
 A graph holds no user text: a symbol is a kind and an index. Truth values are the numbers 0 and 1.
+A node has `size` entries. Operations act entry by entry, and a scalar stands for equal entries of
+any number. Only a `Contraction` moves entries. A symbol with several is a run of its kind, from
+`index` on, except that each `common` array has an index of its own. A `ramp` counts from 0.
+
 Five operations cannot be written in a job:
 
 - `stop_gradient(x)` is x, with no derivative.
@@ -15,6 +19,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
+import math
 import operator
 import threading
 import weakref
@@ -24,12 +30,15 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from ..memo import free_after_fork
+from .contraction import Access, Contraction, Nest
 from .numeric import NUMPY_OPERATIONS
 
 Kind = Literal[
     "time",
     "state",
     "input",
+    "common",
+    "ramp",
     "data",
     "discrete",
     "slope",
@@ -46,18 +55,22 @@ Kind = Literal[
     "stored",
     "stored_seed",
 ]
+UNIFORM = frozenset({"common", "ramp"})
 Value = TypeVar("Value")
 
 
 class Expr:
     """A node. Make one with `number`, `symbol`, `apply` or an operator."""
 
-    __slots__ = ("__weakref__", "args", "index", "kinds", "number", "op")
+    __slots__ = ("__weakref__", "args", "has_arrays", "index", "kinds", "number", "op", "size")
     op: str
     """An operation's name, `number`, or a symbol's kind."""
     args: tuple[Expr, ...]
     number: float | None
     index: int
+    size: int
+    has_arrays: bool
+    """Whether it is an array, or is computed from one."""
     kinds: frozenset[str]
     """The kinds of symbol that this expression depends on."""
 
@@ -125,10 +138,12 @@ _unions: dict[tuple[frozenset[str], frozenset[str]], frozenset[str]] = {}
 _NO_KINDS = frozenset[str]()
 
 
-def intern(op: str, args: tuple[Expr, ...], value: float | None = None, index: int = 0) -> Expr:
+def intern(
+    op: str, args: tuple[Expr, ...], value: float | None = None, index: int = 0, size: int = 1
+) -> Expr:
     """The one node with these parts, as they are."""
     # A live node keeps its arguments alive, so their ids cannot be reused under it.
-    key = (op, *map(id, args)) if args else (op, repr(value), index)
+    key = (op, *map(id, args)) if args else (op, repr(value), index, size)
     if (known := _nodes.get(key)) and (node := known()):
         return node
     new = Expr()
@@ -138,7 +153,14 @@ def intern(op: str, args: tuple[Expr, ...], value: float | None = None, index: i
         if arg.kinds is not kinds:
             pair = kinds, arg.kinds
             kinds = _unions.get(pair) or _unions.setdefault(pair, kinds | arg.kinds)
-    new.kinds = kinds
+    new.kinds, new.size, new.has_arrays = kinds, size, size > 1
+    if isinstance(op, Contraction):
+        new.size, new.has_arrays = op.size, True
+    else:
+        for arg in args:
+            if arg.has_arrays:
+                assert 1 in (arg.size, new.size) or arg.size == new.size
+                new.size, new.has_arrays = max(new.size, arg.size), True
     with _nodes_lock:
         if (known := _nodes.get(key)) and (node := known()):
             return node
@@ -160,12 +182,27 @@ def as_expr(value: Expr | float) -> Expr:
     return value if isinstance(value, Expr) else number(value)
 
 
-def symbol(kind: Kind, index: int = 0) -> Expr:
-    return intern(kind, (), index=index)
+def symbol(kind: Kind, index: int = 0, size: int = 1) -> Expr:
+    return intern(kind, (), index=index, size=size)
 
 
 def symbols(kind: Kind, count: int) -> list[Expr]:
     return [symbol(kind, index) for index in range(count)]
+
+
+def symbols_like(kind: Kind, roots: Sequence[Expr], first: int = 0) -> list[Expr]:
+    """One after another, with the sizes of the roots."""
+    starts = itertools.accumulate((root.size for root in roots), initial=first)
+    return [symbol(kind, start, root.size) for root, start in zip(roots, starts, strict=False)]
+
+
+def twin(kind: Kind, leaf: Expr) -> Expr:
+    """The same entries of another kind."""
+    return symbol(kind, leaf.index, leaf.size)
+
+
+def size_of(roots: Iterable[Expr]) -> int:
+    return sum(root.size for root in roots)
 
 
 ZERO, ONE, NAN, TIME = number(0), number(1), number(float("nan")), symbol("time")
@@ -173,11 +210,62 @@ ZERO, ONE, NAN, TIME = number(0), number(1), number(float("nan")), symbol("time"
 
 def apply(op: str, *operands: Expr | float) -> Expr:
     args = tuple([x if isinstance(x, Expr) else number(x) for x in operands])
+    if isinstance(op, Contraction):
+        return contract(op.terms(args))
     for arg in args:
         if arg.number is None:
             return _simplified(op, args) or intern(op, args)
     with np.errstate(all="ignore"):
         return number(NUMPY_OPERATIONS[op](*(np.float64(arg.number) for arg in args)))
+
+
+Term = tuple[Nest, Sequence[Expr]]
+
+
+def contract(terms: Iterable[Term]) -> Expr:
+    """The sum of these nests, each over its factors."""
+    nests, args = list[Nest](), list[Expr]()
+    for nest, factors in terms:
+        if ZERO not in factors:
+            scalar = Access.scalar(len(nest.shape))
+            pairs = zip(nest.sources, factors, strict=True)
+            sources = tuple(scalar if x.size == 1 else access for access, x in pairs)
+            target = scalar if nest.target.size == 1 else nest.target
+            nests.append(Nest(nest.shape, target, sources).simplified())
+            args += factors
+    if len(nests) != 1:
+        return intern(Contraction(nests), tuple(args)) if nests else ZERO
+    shape, target, sources = nests[0]
+    if target.size == 1 and size_of(args) == len(args):
+        return math.prod(args, start=number(math.prod(shape)))
+    if nests[0].is_view and (sources[0] == target or args[0].size == 1):
+        return args[0]
+    return intern(Contraction(nests), tuple(args))
+
+
+def summed(x: Expr, size: int) -> Expr:
+    """Over its `size` entries."""
+    return contract([(Nest((size,), Access.scalar(1), (Access.whole([size]),)), [x])])
+
+
+def anywhere(truths: Expr) -> Expr:
+    return truths if truths.size == 1 else summed(truths, truths.size) > 0
+
+
+def run_of(x: Expr, start: int, count: int) -> Expr:
+    """Some neighbouring entries."""
+    nest = Nest((count,), Access.whole([count]), (Access(x.size, start, (1,)),))
+    return contract([(nest, [x])])
+
+
+def filled(roots: Sequence[Expr], like: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The roots with the sizes of `like`, where scalars stood in. Any rewriting undoes it."""
+
+    def fill(root: Expr, size: int) -> Expr:
+        nest = Nest((size,), Access.whole([size]), (Access.scalar(1),))
+        return root if root.size == size else intern(Contraction([nest]), (root,))
+
+    return tuple(fill(root, other.size) for root, other in zip(roots, like, strict=True))
 
 
 def where(condition: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
@@ -202,8 +290,13 @@ def moves(value: Expr) -> bool:
     return "state" in value.kinds or "time" in value.kinds
 
 
+def is_uniform(value: Expr) -> bool:
+    """Whether it is the same for all members."""
+    return value.kinds <= UNIFORM
+
+
 def any_of(truths: Iterable[Expr]) -> Expr:
-    return functools.reduce(operator.or_, truths, ZERO)
+    return functools.reduce(operator.or_, map(anywhere, truths), ZERO)
 
 
 def all_of(truths: Iterable[Expr]) -> Expr:
@@ -306,5 +399,5 @@ def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list
 def fingerprint(roots: Sequence[Expr]) -> str:
     """A digest of the expressions that is the same in every process."""
     position = {node: at for at, node in enumerate(walk(roots))}
-    nodes = [(n.op, n.number, n.index, [position[arg] for arg in n.args]) for n in position]
+    nodes = [(n.op, n.number, n.index, n.size, [position[x] for x in n.args]) for n in position]
     return hashlib.sha256(repr((nodes, [position[root] for root in roots])).encode()).hexdigest()

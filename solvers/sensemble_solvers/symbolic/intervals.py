@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .graph import ONE, ZERO, Expr, apply, number, where
+from .contraction import Contraction
+from .graph import ONE, ZERO, Expr, apply, contract, number, where
 
 _INFINITY = number(math.inf)
 _LEAST_OF_GAMMA = 1.4616321449683623
@@ -71,7 +72,24 @@ def select(condition: Interval, a: Interval, b: Interval) -> Interval:
     return _choose(sizes.low, a, _choose(sizes.high, either, b))
 
 
+def contracted(op: Contraction, args: Sequence[Interval]) -> Interval:
+    """A product goes by the middles and the radii of its factors (Rump, BIT 39, 1999)."""
+    if all(len(nest.sources) == 1 for nest in op.nests):
+        return _rising(op)(*args)
+    middles = [x.low if x.low is x.high else 0.5 * (x.low + x.high) for x in args]
+    radii = [ZERO if x.low is x.high else 0.5 * x.width for x in args]
+    terms = []
+    for nest, places in op.terms(range(len(args))):
+        sizes, own = [apply("abs", middles[at]) for at in places], [radii[at] for at in places]
+        pairs = [(sizes[0] + own[0], own[-1]), (own[0], sizes[-1])] if own[1:] else [own]
+        terms += [(nest, factors) for factors in pairs]
+    middle, radius = apply(op, *middles), contract(terms)
+    return Interval(middle - radius, middle + radius)
+
+
 def bounds(node: Expr, args: Sequence[Interval]) -> Interval:
+    if isinstance(node.op, Contraction):
+        return contracted(node.op, args)
     if len(node.args) == 2 and node.args[0] is node.args[1]:
         if node.op == "multiply":
             return _power(args[0], Interval(number(2), number(2)))

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .contraction import Contraction
+
 THRESHOLDS = ("less", "less_equal", "greater", "greater_equal")
+NOT_SMOOTH = frozenset({*THRESHOLDS, "abs", "minimum", "maximum", "sign", "floor", "ceil", "rank"})
 EQUALITIES = ("equal", "not_equal")
 
 
@@ -26,6 +29,8 @@ class ArrayOperations:
             self._own[name] = self._as_number(getattr(library, name))
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
+        if isinstance(name, Contraction):  # It takes only NumPy's arrays.
+            return name
         return self._own.get(name) or getattr(self._library, name)
 
     def _as_number(self, test: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,18 +1,24 @@
 """Text to expression graph, with Python's precedence and `^` as a second spelling of `**`."""
 
+import functools
+import inspect
 import math
 import re
-from collections.abc import Container, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from .. import limits
 from ..errors import JobError, listed, nearest, quote, suggest
+from . import shaped
 from .formulas import Formula
 from .functions import FUNCTIONS, Function
 from .graph import TIME, Expr, apply, number
+from .shaped import ARRAY_FUNCTIONS, ArrayFunction, ShapeError, Value
+from .unrolling import TooLargeError, Unroller
 
 _NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_OPERATOR = re.compile(r"\*\*|[<>=!]=|[-+*/^<>(),]")
+_OPERATOR = re.compile(r"\*\*|[<>=!]=|[-+*/^<>(),@:=\[\]]|\.\.\.")
+_CLOSING = {"(": ")", "[": "]"}
 _BUILT_IN = {"t": TIME, "pi": number(math.pi)}
 
 _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER = range(1, 9)
@@ -29,16 +35,15 @@ _INFIX = {
     "-": (_SUM, "subtract"),
     "*": (_PRODUCT, "multiply"),
     "/": (_PRODUCT, "divide"),
+    "@": (_PRODUCT, "matmul"),
     "^": (_POWER, "pow"),
     "**": (_POWER, "pow"),
 }
 _REMEDIES = {
-    "=": "Write only the right-hand side, or == to compare.",
     "&": "Write 'and'.",
     "|": "Write 'or'.",
     "!": "Write 'not', or != to compare.",
-    ".": "Names have no attributes: write exp(x), not np.exp(x).",
-    "[": "There is no indexing. Group with ( and ).",
+    ".": "Names have no attributes: write exp(x) and transpose(W), not np.exp(x) and W.T.",
     "%": "Write mod(a, b).",
     "\N{MINUS SIGN}": "Write the plain minus sign, -.",
     "\N{EN DASH}": "Write the plain minus sign, -.",
@@ -59,15 +64,39 @@ class _Token(NamedTuple):
 def parse(
     source: Source,
     field: str,
-    names: Mapping[str, Expr],
+    names: Mapping[str, Value],
     functions: Mapping[str, Function] = FUNCTIONS,
 ) -> Expr:
+    """A number, with any arrays within it written out."""
+    value = as_number(parse_array(source, field, names, functions), source, field)
+    try:
+        return Unroller(limits.EXPRESSION_LENGTH)(value)[0]
+    except TooLargeError:
+        raise JobError(field, "its arrays are too large. Move it to model.definitions.") from None
+
+
+def parse_array(
+    source: Source,
+    field: str,
+    names: Mapping[str, Value],
+    functions: Mapping[str, Function] = FUNCTIONS,
+) -> Value:
     """Parse `source`, in which `names` are known. Errors are reported against `field`."""
     if isinstance(source, Formula):
-        return source.bind(field, names)
+        return source.bind(field, names)  # type: ignore[arg-type]
     if not isinstance(source, str):
         return number(source)
     return _Parser(source, field, names, functions).whole()
+
+
+def as_number(value: Value, source: Source, field: str) -> Expr:
+    if not isinstance(value, Expr):
+        raise JobError(
+            field,
+            f"{quote(source)} has the shape {value.shape}, where one number belongs, of shape ()."
+            " Take an entry, or sum(...).",
+        )
+    return value
 
 
 def names_in(source: Source, field: str, known: Container[str] = ()) -> list[str]:
@@ -76,7 +105,7 @@ def names_in(source: Source, field: str, known: Container[str] = ()) -> list[str
         return source.names() if isinstance(source, Formula) else []
     tokens, names, at = list(_tokens(source, field)), [], 0
     while (token := tokens[at]).kind != "end":
-        if token.kind == "name" and tokens[at + 1].text != "(":
+        if token.kind == "name" and tokens[at + 1].text not in ("(", "="):
             names.append(token.text)
         elif token.kind == "name" and (whole := _compound(tokens[at : at + 4])) in known:
             names.append(whole)
@@ -123,21 +152,24 @@ class _Parser:
     """Precedence climbing."""
 
     def __init__(
-        self, source: str, field: str, names: Mapping[str, Expr], functions: Mapping[str, Function]
+        self, source: str, field: str, names: Mapping[str, Value], functions: Mapping[str, Function]
     ) -> None:
-        self._field, self._names, self._functions = field, names, functions
+        self._source, self._field, self._names, self._functions = source, field, names, functions
         self._ahead = list(_tokens(source, field))[::-1]
         self._depth = 0
 
-    def whole(self) -> Expr:
+    def whole(self) -> Value:
         expression = self._expression(_OR)
         if (token := self._ahead.pop()).kind != "end":
             raise self._unexpected(token)
         return expression
 
-    def _expression(self, weakest: int) -> Expr:
-        left = self._operand()
-        compared: Expr | None = None
+    def _expression(self, weakest: int) -> Value:
+        first, left = self._ahead[-1], self._operand()
+        while self._ahead[-1].text == "[":
+            key = self._listed(self._ahead.pop(), self._subscript)
+            left = self._shaped(first, shaped.index, left, tuple(key))
+        compared: Value | None = None
         while (infix := _INFIX.get(self._ahead[-1].text)) and infix[0] >= weakest:
             strength, op = infix
             token = self._ahead.pop()
@@ -146,13 +178,31 @@ class _Parser:
             else:
                 right = self._expression(strength + 1)
             if strength == _COMPARE and compared is not None:
-                left = apply("logical_and", left, apply(op, compared, right))
+                left = self._apply(
+                    first, "logical_and", left, self._apply(first, op, compared, right)
+                )
             else:
-                left = apply(op, left, right)
+                left = self._apply(first, op, left, right)
             compared = right if strength == _COMPARE else None
         return left
 
-    def _nested(self, opening: _Token, weakest: int) -> Expr:
+    def _apply(self, first: _Token, op: str, *args: Value) -> Value:
+        if op == "matmul":
+            return self._shaped(first, shaped.matmul, *args)
+        return self._shaped(first, shaped.elementwise, functools.partial(apply, op), *args)
+
+    def _shaped(
+        self, first: _Token, build: Callable[..., Value], *args: Any, **named: Any
+    ) -> Value:
+        """The operation that began at `first`, and has just ended."""
+        try:
+            return build(*args, **named)
+        except ShapeError as error:
+            text = self._source[first.column - 1 : self._ahead[-1].column - 1].strip()
+            place = f"in {quote(text)} at column {first.column}"
+            raise JobError(self._field, f"{place}, {error}") from None
+
+    def _nested(self, opening: _Token, weakest: int) -> Value:
         self._depth += 1
         if self._depth > limits.EXPRESSION_DEPTH:
             raise self._error(
@@ -164,7 +214,7 @@ class _Parser:
         self._depth -= 1
         return inner
 
-    def _operand(self) -> Expr:
+    def _operand(self) -> Value:
         match token := self._ahead.pop():
             case _Token("number", text):
                 if math.isinf(value := float(text)):
@@ -176,19 +226,21 @@ class _Parser:
                     return self._names[whole]
                 return self._call(token) if self._ahead[-1].text == "(" else self._name(token)
             case _Token(text="-"):
-                return -self._nested(token, _SIGN)
+                return self._apply(token, "negative", self._nested(token, _SIGN))
             case _Token(text="+"):
                 return self._nested(token, _SIGN)
             case _Token(text="not"):
-                return apply("logical_not", self._nested(token, _NOT))
+                return self._apply(token, "logical_not", self._nested(token, _NOT))
             case _Token(text="("):
                 inner = self._nested(token, _OR)
                 self._close(token)
                 return inner
+            case _Token(text="["):
+                return self._shaped(token, shaped.stack, self._arguments(token))
         found = "the expression ends" if token.kind == "end" else f"unexpected {token.text!r}"
         raise self._error(found, token, "A number, a name or ( belongs there.")
 
-    def _name(self, token: _Token) -> Expr:
+    def _name(self, token: _Token) -> Value:
         name = token.text
         if known := self._names.get(name) or _BUILT_IN.get(name):
             return known
@@ -202,10 +254,12 @@ class _Parser:
             remedy = f"Declare it in model.parameters. Or: choose from {listed(choices)}."
         raise self._error(f"unknown name {quote(name)}", token, remedy)
 
-    def _call(self, token: _Token) -> Expr:
+    def _call(self, token: _Token) -> Value:
         name = token.text
+        if name in ARRAY_FUNCTIONS and name not in self._functions:
+            return self._call_on_array(token, ARRAY_FUNCTIONS[name])
         if (function := self._functions.get(name)) is None:
-            remedy = suggest(name, self._functions)
+            remedy = suggest(name, [*self._functions, *ARRAY_FUNCTIONS])
             if "." in name:
                 remedy = _REMEDIES["."]
             elif name in ("amount", "concentration"):
@@ -213,26 +267,85 @@ class _Parser:
             elif name in self._names:
                 remedy = f"To multiply, write {name}*(...); for its value, just {name}."
             raise self._error(f"unknown function {quote(name)}", token, remedy)
-        opening = self._ahead.pop()
-        args = [self._nested(opening, _OR)]
-        while self._ahead[-1].text == ",":
-            args.append(self._nested(self._ahead.pop(), _OR))
-        self._close(opening)
+        args = self._arguments(self._ahead.pop())
         if len(args) < function.arity or (len(args) > function.arity and not function.takes_more):
             wanted = f"{function.arity}{' or more' if function.takes_more else ''}"
-            raise self._error(f"{name} has {len(args)} argument(s)", token, f"Give it {wanted}.")
-        return function.build(*args)
+            remedy = f"Give it {wanted}."
+            remedy += f" For one array's entries, write a{name}." * function.takes_more
+            raise self._error(f"{name} has {len(args)} argument(s)", token, remedy)
+        return self._shaped(token, shaped.elementwise, function.build, *args)
+
+    def _call_on_array(self, token: _Token, function: ArrayFunction) -> Value:
+        opening, usage = self._ahead.pop(), f"Write {token.text}({function.usage})."
+        if function.takes_list and self._ahead[-1].text not in _CLOSING:
+            raise self._error(f"{token.text} takes a list", token, usage)
+        args: list[Any] = [
+            self._arguments(self._ahead.pop())
+            if function.takes_list
+            else self._nested(opening, _OR)
+        ]
+        named = {}
+        while self._ahead[-1].text == ",":
+            self._ahead.pop()
+            if self._ahead[-1].kind == "name" and self._ahead[-2].text == "=":
+                name, _ = self._ahead.pop().text, self._ahead.pop()
+                named[name] = self._whole_numbers()
+            else:
+                args.append(self._whole_numbers())
+        self._close(opening)
+        try:
+            inspect.signature(function.build).bind(*args, **named)
+        except TypeError:
+            raise self._error(f"{token.text} has other arguments", token, usage) from None
+        return self._shaped(token, function.build, *args, **named)
+
+    def _arguments(self, opening: _Token) -> list[Value]:
+        return self._listed(opening, lambda: self._nested(opening, _OR))
+
+    def _listed(self, opening: _Token, entry: Callable[[], Any]) -> list[Any]:
+        entries = [entry()]
+        while self._ahead[-1].text == ",":
+            self._ahead.pop()
+            if self._ahead[-1].text != _CLOSING[opening.text]:
+                entries.append(entry())
+        self._close(opening)
+        return entries
+
+    def _whole_numbers(self) -> int | tuple[int, ...]:
+        if self._ahead[-1].text not in _CLOSING:
+            return self._whole_number()
+        return tuple(self._listed(self._ahead.pop(), self._whole_number))
+
+    def _whole_number(self) -> int:
+        token = self._ahead[-1]
+        value = getattr(self._nested(token, _OR), "number", None)
+        if value is None or not value.is_integer():
+            remedy = "Indices, axes and shapes are fixed: write one out."
+            raise self._error("a whole number is missing", token, remedy)
+        return int(value)
+
+    def _subscript(self) -> Any:
+        if self._ahead[-1].text in ("None", "..."):
+            return None if self._ahead.pop().text == "None" else ...
+        parts: list[int | None] = []
+        while True:
+            is_blank = self._ahead[-1].text == ":" or (parts and self._ahead[-1].text in (",", "]"))
+            parts.append(None if is_blank else self._whole_number())
+            if self._ahead[-1].text != ":" or len(parts) == 3:
+                return slice(*parts) if parts[1:] else parts[0]
+            self._ahead.pop()
 
     def _close(self, opening: _Token) -> None:
-        token = self._ahead.pop()
+        token, closing = self._ahead.pop(), _CLOSING[opening.text]
         if token.kind == "end":
-            raise self._error("there is no ) for the (", opening, "Close it.")
-        if token.text != ")":
+            raise self._error(f"there is no {closing} for the {opening.text}", opening, "Close it.")
+        if token.text != closing:
             raise self._unexpected(token)
 
     def _unexpected(self, token: _Token) -> JobError:
         remedy = {
-            ")": "It closes nothing: remove it.",
+            **dict.fromkeys(")]", "It closes nothing: remove it."),
+            "=": "Write only the right-hand side, or == to compare.",
             ",": "Commas only separate arguments: write decimals with a point.",
             "if": "Write where(condition, a, b).",
         }.get(token.text, "An operator such as * belongs before it.")

@@ -31,7 +31,9 @@ def dumps(value: Any, by_value: bool = False) -> bytes:
     writer.dump(value)
     places = writer.places
     table = [
-        n.text if isinstance(n, Name) else (n.op, n.number, n.index, *[places[a] for a in n.args])
+        n.text
+        if isinstance(n, Name)
+        else (n.op, n.number, n.index, n.size, *[places[arg] for arg in n.args])
         for n in places
     ]
     head = pickle.Pickler(file := io.BytesIO(), protocol=5)
@@ -51,7 +53,7 @@ def loads(content: bytes) -> Any:
         if isinstance(row, str):
             nodes.append(named(row))
         else:
-            nodes.append(intern(row[0], tuple([nodes[at] for at in row[3:]]), row[1], row[2]))
+            nodes.append(intern(row[0], tuple([nodes[at] for at in row[4:]]), *row[1:4]))
 
     class Reader(pickle.Unpickler):
         def persistent_load(self, place: Any) -> Any:

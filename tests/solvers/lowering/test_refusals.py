@@ -51,7 +51,7 @@ REFUSALS = [
     ({"analysis": {"kind": "jacobian", "mode": "adjoint"}}, "analysis.mode", "use kind vjp"),
     ({"analysis": {"kind": "vjp"}}, "analysis.cotangent", "missing"),
     ({"analysis": {"kind": "vjp", "cotangent": [[1, 2]]}}, "analysis.cotangent", "[1, 2, 1]"),
-    ({"analysis": loss({})}, "analysis.loss", "Give sum or integral"),
+    ({"analysis": loss({})}, "analysis.loss", "Give sum, integral or final"),
     ({"analysis": loss({"sum": ["y", "yy"]})}, "analysis.loss.sum[1]", "Did you mean 'y'?"),
     ({"analysis": loss({"sum": "y"}, data={"d": [1]})}, "analysis.data.d", "[time] = [2]"),
     ({"analysis": loss({"sum": "y"}, data={"k": [1, 2]})}, "analysis.data.k", "already"),
@@ -79,7 +79,7 @@ REFUSALS = [
     ({"model": DECAY | {"equations": {}}}, "model.equations", "'y' has no equation"),
     ({"model": DECAY | {"states": {"t": 1}}}, "model.states.t", "reserved for time"),
     ({"model": DECAY | {"states": {"a b": 1}}}, "model.states['a b']", "not a name"),
-    ({"model": DECAY | {"parameters": {"k": [1, 2]}}}, "model.parameters.k", "ensemble"),
+    ({"model": DECAY | {"parameters": {"k": [1, 2]}}}, "model.equations.y", "ensemble"),
     ({"model": one_state("-k*y", k="2*j", j=1)}, "model.parameters.k", "model.definitions"),
     ({"model": one_state("-k*y", k="1/0")}, "model.parameters.k", "finite"),
     ({"model": one_state("-k*y", k="2*pi", pi=3)}, "model.parameters.k", "cannot use 'pi'"),
@@ -126,8 +126,8 @@ def test_refusal(parts, field, words):
 
 
 def test_several_faults_are_reported_together():
-    with pytest.raises(JobError, match=r"(?s)model: it is missing.*\ntime\.end: expected a number"):
-        Job(time={"end": "soon"})
+    with pytest.raises(JobError, match=r"(?s)model: it is missing.*\ntime\.start: expected a number"):
+        Job(time={"start": "soon"})
 
 
 FULL_JOB = decay(

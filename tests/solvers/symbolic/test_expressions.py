@@ -104,7 +104,7 @@ def smooth_calls():
     """A call of every smooth function, with mpmath's version of it."""
     own = {"abs": abs, "log2": lambda x: mpmath.log(x, 2), "pow": mpmath.power, "min": min}
     own |= {"max": max, "ndtr": mpmath.ncdf, "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x))}
-    own |= {"lgamma": mpmath.loggamma, "mod": mpmath.fmod}
+    own |= {"lgamma": mpmath.loggamma, "mod": mpmath.fmod, "relu": lambda x: max(x, 0)}
     for name, function in FUNCTIONS.items():
         if name in ("where", "sign", "floor", "ceil"):
             continue

@@ -92,7 +92,7 @@ def _between(times: Any) -> Any:
 
 
 def _saved_at(task: Task, save: Any) -> Task:
-    data = [np.full(save.shape, np.nan) for _ in task.data]
+    data = [np.full((1, save.shape[-1], *x.shape[2:]), np.nan) for x in task.data]
     return replace(task, schedule=replace(task.schedule, save=save), data=data)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...lowering import Task
+from ...lowering.arrays import is_by_member
 from ...status import Status
 from .descent import Termination
 from .region import region_of
@@ -30,7 +31,7 @@ def is_one_problem(task: Task) -> bool:
     """Whether the members differ only in where they start."""
     if not set(task.members.names) <= set(task.outline.wrt):
         return False
-    is_own = task.has_own_times or any(len(each.shape) > 1 for each in task.data)
+    is_own = task.schedule.save.ndim > 1 or any(map(is_by_member, task.data))
     return task.members.size == 1 or not (task.layout.is_plain and is_own)
 
 

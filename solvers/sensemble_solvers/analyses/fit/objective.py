@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...lowering import Task
+from ...lowering.arrays import is_by_member
 from ...progress import Monitor
 from ...result import Result
 from ...status import FIRST_FAILURE, Status
@@ -86,7 +87,7 @@ class Objective:
         """For each of all the members: whether every term of its loss is dropped."""
         is_blank = np.zeros(len(point.loss), bool)
         for column in self.task.data if self.task.layout.is_plain else ():
-            is_blank |= np.isnan(column).all(axis=-1)
+            is_blank |= np.isnan(np.atleast_2d(column)).all(axis=(1, 2)[: max(column.ndim - 1, 1)])
         return is_blank & (point.loss == 0) & ~point.gradient.any(axis=1)
 
     def is_free(self, rows: Any, point: Point) -> Any:
@@ -141,7 +142,9 @@ class Objective:
         values, stretch = self.values_at(rows, place)
         task, arrays = self.task, self._solves.at(rows, values)
         if self.is_least_squares:
-            task = replace(task, data=[each[rows] if each.ndim > 1 else each for each in task.data])
+            task = replace(
+                task, data=[each[rows] if is_by_member(each) else each for each in task.data]
+            )
             loss, gradient, curvature = least_squares(task, arrays, stretch)
         else:
             loss, gradient = arrays["loss"].astype(float), arrays["gradient"].astype(float)

@@ -17,6 +17,7 @@ from ...lowering.ensemble.samples import (
     members_for_each_point,
     sample_recipe,
 )
+from ...lowering.model.entries import expanded
 from ...memo import cached_property
 from ...result import Result
 from ...spec import Job, Sample
@@ -74,7 +75,8 @@ class _Sensitivity(Reducer):
     def _varies(self, mean: Any, variance: Any, result: Result, consequence: str) -> Any:
         """[cell]. What is within the solver's tolerance is its own error, and no effect."""
         task = self.task
-        atol = dict(zip(task.job.model.states, task.atol, strict=False))
+        states = expanded(task.job.model.states, dict(task.outline.shapes), "model.states")
+        atol = dict(zip(states, task.atol, strict=False))
         floor = np.array([atol.get(name, 0) for name in result.labels.output])
         noise = task.rtol * np.abs(mean).reshape(self.shape) + floor
         is_flat = np.sqrt(variance) <= noise.ravel()

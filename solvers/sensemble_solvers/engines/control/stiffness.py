@@ -26,7 +26,7 @@ _NEARLY_AS_FAR = 0.99
 
 def patience(problem: Problem, max_steps: int) -> float:
     """A stiff step costs more beside an explicit one as the matrix grows."""
-    return min(_STEPS_WORTH_A_STIFF_SOLVE * max(1, len(problem.rates) / 20), max_steps)
+    return min(_STEPS_WORTH_A_STIFF_SOLVE * max(1, problem.state_count / 20), max_steps)
 
 
 def needs_stiff_method(xp: Any, status: Any, steps: Any, t_final: Any, start: Any, end: Any) -> Any:

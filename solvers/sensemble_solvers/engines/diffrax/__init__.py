@@ -25,6 +25,7 @@ _MOST_FORWARD_DERIVATIVES = 8
 _ON_A_CPU = Speed(1.5, 2.0, 1e-3, 4e-6, 4e8, 8)
 _ON_AN_ACCELERATOR = Speed(3.0, 5.0, 2e-3, 5e-5, 3e11, 1024)
 _MOST_CHUNKS_TO_SPARE_A_COMPILE = 4
+_MOST_STATES_OF_A_DENSE_LU = 4096
 
 
 @functools.cache
@@ -47,10 +48,13 @@ class DiffraxEngine(Engine):
             case "cpu" if not devices.jax_has_cpu():
                 return Capabilities(obstacle=devices.no_jax_cpu().reason)
             case "metal":
-                return Capabilities(dtypes=("float32",))
+                return Capabilities(dtypes=("float32",), has_arrays=True)
             case "tpu":
-                return Capabilities(lu_dtypes=("float32",))
-        return Capabilities()
+                return Capabilities(lu_dtypes=("float32",), has_arrays=True)
+        return Capabilities(has_arrays=True)
+
+    def can_factorise(self, task: Task) -> bool:
+        return not task.problem.has_arrays or task.problem.state_count <= _MOST_STATES_OF_A_DENSE_LU
 
     def may_have_accelerators(self) -> bool:
         return devices.has_jax_plugin()
@@ -93,17 +97,24 @@ class DiffraxEngine(Engine):
         return _versions()
 
     def stiff_method(self, task: Task, device: str) -> str | None:
-        return "kvaerno5" if task.dtype in self.capabilities(device).lu_dtypes else None
+        has_lu = task.dtype in self.capabilities(device).lu_dtypes
+        return "kvaerno5" if has_lu and self.can_factorise(task) else None
 
     def route(self, task: Task, device: str) -> Route:
         pays = task.rtol < _HIGH_ORDER_BELOW and task.schedule.count <= _MOST_SAVES_FOR_HIGH_ORDER
         method, reasons = explicit_method(task, "dopri8" if pays else None)
-        if reasons and not self.stiff_method(task, device):
+        if reasons and not self.can_factorise(task):
+            reasons.append("no stiff method: the Jacobian is too large for a dense LU")
+        elif reasons and not self.stiff_method(task, device):
             reasons.append("no stiff method: a TPU has no LU in float64")
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         return Route(self.name, method, mode, device, task.dtype, reasons + why)
 
-    def traced(self, task: Task, route: Route, methods: Sequence[str], is_wide: bool) -> Traced:
+    def traced(
+        self, task: Task, route: Route, methods: Sequence[str], is_wide: bool
+    ) -> Traced | None:
+        if task.equations.end:  # Each member's end is needed on the host.
+            return None
         from .kernel import tracing
         from .traced import solve_traced
 

@@ -94,9 +94,7 @@ def solve_and_pull_back(
         saved=saved,
         checkpoints=_buffers(start, CHECKPOINTS),
         segments=jnp.full(CHECKPOINTS, -1, jnp.int32),
-        pull=Pull(
-            jnp.zeros_like(start.y[0]), jnp.zeros_like(stepper.field.known["input"]), jnp.int32(0)
-        ),
+        pull=Pull(jnp.zeros_like(start.y[0]), stepper.field.no_gradient, jnp.int32(0)),
     )
     last = while_any(lambda sweep: sweep.target >= 0, turn, first)
     return last.final, last.saved, last.pull

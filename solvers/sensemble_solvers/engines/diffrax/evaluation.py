@@ -7,30 +7,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...symbolic.contraction import Contraction
 from ...symbolic.graph import Expr, evaluate, walk
 from ...symbolic.numeric import ArrayOperations
 from ...symbolic.special import ARGUMENT, EXPANDED, expansion
+from .contractions import contract
 
 _OPERATIONS = ArrayOperations(jnp, {"erf": jax.lax.erf})
 _MOST_SCALAR_NODES = 150
 """XLA's time grows steeply with the number of operations."""
 
 Sources = Mapping[str, Any]
-"""A vector for each kind of symbol, `input` among them; a scalar `time`; and the `table`."""
+"""A vector for each kind of symbol, `input` among them; a scalar `time`; the `table`; and
+a list of the `common` arrays."""
 
 
 def compute(roots: Sequence[Expr], sources: Sources) -> jax.Array:
     """The roots as a vector."""
     dtype = sources["input"].dtype
-    if len(nodes := walk(roots)) + len(roots) > _MOST_SCALAR_NODES:
+    has_arrays = any(root.has_arrays or "common" in root.kinds for root in roots)
+    if not has_arrays and len(nodes := walk(roots)) + len(roots) > _MOST_SCALAR_NODES:
         return _compute_in_layers(roots, nodes, sources)
 
     def leaf(node: Expr) -> Any:
         if node.number is not None:
             return jnp.asarray(node.number, dtype)
-        return sources["time"] if node.op == "time" else sources[node.op][node.index]
+        if node.op in ("time", "ramp"):
+            return sources["time"] if node.op == "time" else jnp.arange(node.size, dtype=dtype)
+        is_common = node.op == "common"
+        vector, at = (
+            (sources["common"][node.index], 0) if is_common else (sources[node.op], node.index)
+        )
+        return vector[at : at + node.size] if node.size > 1 else vector[at]
 
-    return jnp.stack(evaluate(roots, leaf, lambda node, args: _apply(node, args, sources)))
+    blocks = evaluate(roots, leaf, lambda node, args: _apply(node, args, sources))
+    return jnp.hstack(blocks) if has_arrays else jnp.stack(blocks)
 
 
 def _compute_in_layers(roots: Sequence[Expr], nodes: Sequence[Expr], sources: Sources) -> jax.Array:
@@ -73,6 +84,8 @@ def _whole_exponent(node: Expr) -> int:
 
 
 def _apply(node: Expr, args: list[Any], sources: Sources) -> Any:
+    if isinstance(node.op, Contraction):
+        return contract(node.op, args)
     if exponent := _whole_exponent(node):
         return jax.lax.integer_pow(args[0], exponent)
     if node.op in EXPANDED:

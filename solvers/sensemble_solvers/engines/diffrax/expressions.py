@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from ...memo import cached_property
 from ...problem import Problem
-from ...symbolic.derivatives import cotangents, tangents
-from ...symbolic.graph import Expr, symbol, symbols
+from ...symbolic.derivatives import pull_back
+from ...symbolic.graph import ZERO, Expr, filled, symbols_like
 from .evaluation import Sources, compute
 
 
@@ -17,9 +17,7 @@ class Function:
     """Some expressions of the time, the states, and whatever else is `known`."""
 
     def __init__(self, roots: Sequence[Expr], problem: Problem, tame: bool = False) -> None:
-        self._roots, self._wrt, self._tame = roots, problem.wrt, tame
-        self._states = symbols("state", len(problem.rates))
-        self._moving = [symbol("input", index) for index in problem.wrt]
+        self._roots, self._problem, self._tame = roots, problem, tame
 
     def __call__(self, time: Any, state: Any, known: Sources) -> jax.Array:
         return compute(self._roots, {**known, "time": time, "state": state})
@@ -37,23 +35,23 @@ class Function:
         return jnp.concatenate([value, jax.vmap(along)(y[1:], seeds)])
 
     def pull(self, time: Any, state: Any, known: Sources, weights: Any) -> tuple[Any, Any]:
-        """The cotangents of the states and of all the inputs."""
+        """The cotangents of the states; and those of `wrt` and then the shared arrays."""
         sources = {**known, "time": time, "state": state, "cotangent": weights}
-        by_state, by_wrt = jnp.split(compute(self._cotangents, sources), [len(self._states)])
-        return by_state, jnp.zeros_like(known["input"]).at[jnp.array(self._wrt)].set(by_wrt)
+        by_state, by_inputs = jnp.split(compute(self._cotangents, sources), [len(state)])
+        return by_state, by_inputs
 
     def reversible(self, time: Any, state: Any, inputs: Any, known: Sources) -> jax.Array:
-        """The value at these inputs, with `pull` as its reverse derivative.
+        """The value, with `pull` as its reverse derivative. `inputs` only take their cotangent.
 
         JAX's own would turn an untaken branch into a NaN gradient.
         """
 
         def value(time: Any, state: Any, inputs: Any, known: Sources) -> jax.Array:
-            return self(time, state, {**known, "input": inputs})
+            return self(time, state, known)
 
         def pull_back(saved: tuple[Any, ...], weights: Any) -> tuple[Any, ...]:
-            time, state, inputs, known = saved
-            return None, *self.pull(time, state, {**known, "input": inputs}, weights), None
+            time, state, _, known = saved
+            return None, *self.pull(time, state, known, weights), None
 
         function = jax.custom_vjp(value)
         function.defvjp(lambda *args: (value(*args), args), pull_back)
@@ -61,12 +59,15 @@ class Function:
         return result
 
     @cached_property
-    def _tangents(self) -> list[Expr]:
-        moves = dict(zip(self._states, symbols("state_seed", len(self._states)), strict=True))
-        moves |= zip(self._moving, symbols("input_seed", len(self._moving)), strict=True)
-        return tangents(self._roots, moves)
+    def _tangents(self) -> Sequence[Expr]:
+        return self._problem.tangents(self._roots)
 
     @cached_property
-    def _cotangents(self) -> list[Expr]:
-        weights = symbols("cotangent", len(self._roots))
-        return cotangents(self._roots, weights, [*self._states, *self._moving], self._tame)
+    def _cotangents(self) -> Sequence[Expr]:
+        problem, weights = self._problem, symbols_like("cotangent", self._roots)
+        pulled = pull_back(self._roots, weights, self._tame, lambda _: False)
+        by_state, by_shared = (
+            filled([pulled.get(leaf, ZERO) for leaf in leaves], leaves)
+            for leaves in (problem.states, problem.shared_leaves)
+        )
+        return [*by_state, *problem.directions.gradient(pulled), *by_shared]

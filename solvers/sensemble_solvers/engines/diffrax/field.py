@@ -23,6 +23,11 @@ class Field:
     origin: Any
     end: Any
 
+    @property
+    def no_gradient(self) -> Any:
+        """Zeros for `wrt` and the shared arrays."""
+        return jnp.zeros(len(self.problem.wrt) + self.problem.shared_count, self.seeds.dtype)
+
     def with_discrete(self, discrete: Any) -> "Field":
         return (
             self if discrete is None else replace(self, known={**self.known, "discrete": discrete})
@@ -44,6 +49,11 @@ class Field:
 
     def jacobian(self, clock: Any, state: Any) -> Any:
         size = len(state)
+        if self.problem.has_arrays:
+            y = jnp.vstack([state, jnp.eye(size, dtype=state.dtype)])
+            seeds = jnp.zeros((size, self.seeds.shape[1]), state.dtype)
+            matrix = self.rates.forward(self.time(clock), y, self.known, seeds)[1:].T
+            return self.direction * jnp.where(jnp.isfinite(matrix), matrix, 0)
         entries = {at: entry for at, entry in self.problem.linearisation.items() if at[1] < size}
         matrix = jnp.zeros((size, size), state.dtype)
         if not entries:

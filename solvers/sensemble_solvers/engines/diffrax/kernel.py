@@ -11,11 +11,11 @@ import numpy as np
 
 from ... import devices
 from ...lowering import Task
-from ...problem import Batch
+from ...problem import SHARED_GRADIENT, Batch
 from ...result import Route
 from ...spaces import run_program
 from . import sizes
-from .member import Member, Shared, solve_members
+from .member import Member, Shared, solve_members, summed
 from .operands import Operands, gather, operands_of, shared_of
 
 
@@ -38,8 +38,11 @@ class DiffraxKernel:
                 slots=like(chunk, saves, dtype="int32"),
                 data=like(chunk, saves, columns),
             )
-            vectors = like(len(problem.rates)), like(self._table_length)
-            shared = Shared._make([*(like() for _ in range(6)), *vectors, like(dtype="int32")])
+            vectors = like(problem.state_count), like(self._table_length)
+            common = [like(size) for size in problem.common]
+            shared = Shared._make(
+                [*(like() for _ in range(6)), *vectors, like(dtype="int32"), common]
+            )
             solve = jax.jit(partial(solve_members, problem, route.method, route.mode == "adjoint"))
             self._solve = solve.lower(members, shared).compile()
 
@@ -53,12 +56,18 @@ class DiffraxKernel:
         send = partial(devices.to_device, device=self._device, transfers=transfers)
         feeder = _HostFeeder if devices.is_host(self._device) else _DeviceFeeder
         feed, shared = feeder(batch, self._chunk, send), send(shared_of(batch, self._table_length))
-        arrays = into or {}
+        arrays = dict(into or {})
         for first in range(0, batch.count, self._chunk):
             members, rows = feed.take(first)
             with jax.enable_x64(self._dtype == "float64"):
                 found = jax.block_until_ready(self._solve(members, shared))
-            arrays = feed.put(arrays, rows, found)
+            total = arrays.pop(SHARED_GRADIENT, None)
+            if SHARED_GRADIENT in found:
+                total = feed.add(total, found, np.arange(first, first + self._chunk) < batch.count)
+                del found[SHARED_GRADIENT]
+            arrays = feed.put(arrays, rows, found) | (
+                {} if total is None else {SHARED_GRADIENT: total}
+            )
             report(min(first + self._chunk, batch.count))
         return arrays
 
@@ -100,6 +109,10 @@ class _HostFeeder:
             arrays[name][rows] = devices.as_numpy(part)
         return arrays
 
+    def add(self, total: Any, found: dict[str, Any], is_new: Any) -> Any:
+        """To the shared gradient."""
+        return _add(np, total, jax.tree.map(devices.as_numpy, found), is_new)
+
 
 class _DeviceFeeder(_HostFeeder):
     """The same, by two small programs on the device. Those compile for each number of members."""
@@ -117,6 +130,16 @@ class _DeviceFeeder(_HostFeeder):
 
     def put(self, arrays: dict[str, Any], rows: Any, found: dict[str, Any]) -> dict[str, Any]:
         return dict(run_program(_put, arrays, rows, found, static=(self._batch.size,)))
+
+    def add(self, total: Any, found: dict[str, Any], is_new: Any) -> Any:
+        return run_program(_add_on_device, total, found, self._send(is_new))
+
+
+def _add(xp: Any, total: Any, found: dict[str, Any], is_new: Any) -> Any:
+    return summed(xp, found, is_new) + (0 if total is None else total)
+
+
+_add_on_device = jax.jit(partial(_add, jnp))
 
 
 @partial(jax.jit, static_argnums=0)

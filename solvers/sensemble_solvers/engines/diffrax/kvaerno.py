@@ -59,7 +59,8 @@ class Kvaerno(Method):
         h = t_new - t
         factors = _factorise(field, t, y[0], h)
         # Pivoting must not leave rounding in a state that only jumps, such as a counter.
-        moves = np.array([rate is not ZERO for rate in field.problem.rates])
+        rates = field.problem.rates
+        moves = np.repeat([rate is not ZERO for rate in rates], [rate.size for rate in rates])
 
         def damp(vector: Any) -> Any:
             return jnp.where(moves, lu_solve(factors, vector.T).T, 0)
@@ -128,7 +129,7 @@ class Kvaerno(Method):
             by_end += by_dense["y1"]
             by_k = h * _TABLEAU.b_sol.astype(state.dtype)[:, None] * by_end
             by_k = by_k.at[0].add(h * by_dense["k0"]).at[-1].add(h * by_dense["k1"])
-            first = by_k, by_end + by_dense["y0"], jnp.zeros_like(field.known["input"])
+            first = by_k, by_end + by_dense["y0"], field.no_gradient
             given = _later_stages(state.dtype), points[:, 0]
             by_k, by_state, by_inputs = jax.lax.scan(pull_stage, first, given, reverse=True)[0]
             by_start, more = pull(t, state, by_k[0])

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...problem import Objective, Problem
-from ...status import Status
+from ...problem import SHARED_GRADIENT, Objective, Problem
+from ...status import FIRST_FAILURE, Status
 from ...symbolic.graph import ZERO
 from ..control.roots import JumpControl
 from ..control.step_size import NEARLY_ZERO
@@ -44,6 +44,7 @@ class Shared(NamedTuple):
     atol: Any
     table: Any
     max_steps: Any
+    common: list[Any]
 
     def time(self, clock: Any) -> Any:
         return self.direction * (clock + self.origin)
@@ -52,13 +53,19 @@ class Shared(NamedTuple):
 def solve_members(
     problem: Problem, method: str, adjoint: bool, members: Member, shared: Shared
 ) -> dict[str, Any]:
-    """Each array of `members`, and of the result, has a leading axis of members."""
+    """Each array of `members`, and of the result, has a leading axis of members. See `summed`."""
 
     def solve_one(member: Member) -> dict[str, Any]:
         solve = _Solve(problem, method, member, shared)
         return solve.in_reverse() if adjoint else solve.forward()
 
     return jax.vmap(solve_one, axis_name=MEMBERS)(members)
+
+
+def summed(xp: Any, found: dict[str, Any], is_new: Any) -> Any:
+    """The shared gradient of a chunk. `is_new` is false for the members that only pad it."""
+    counts = is_new & (found["status"] < FIRST_FAILURE.value)
+    return xp.where(counts[:, None], found[SHARED_GRADIENT], 0).sum(axis=0)
 
 
 class _Solve:
@@ -70,7 +77,7 @@ class _Solve:
             shared,
         )
         self.objective = problem.objective or Objective()
-        self.known = {"input": member.inputs, "table": shared.table}
+        self.known = {"input": member.inputs, "table": shared.table, "common": shared.common}
         self.known["span"] = (member.end - shared.start)[None]
         self.initial, self.outputs, self.term, self.final_term = (
             Function(roots, problem)
@@ -106,8 +113,9 @@ class _Solve:
         inputs = self.member.inputs
         seeds, offsets = self._probes()
         stepper, start = self._begin(seeds, jnp.ones(PROBES, inputs.dtype), offsets)
-        shares = 1 + np.arange(len(self.problem.rates)) * _RATIOS[0] % 1
+        shares = 1 + np.arange(self.problem.state_count) * _RATIOS[0] % 1
         stepper = replace(stepper, dithered=shares.astype(inputs.dtype))
+        nothing = stepper.field.no_gradient
 
         def loss(saved: Any, last: Any, inputs: Any, final: IntegratorState) -> Any:
             def value(function: Function, time: Any, y: Any, data: Any) -> Any:
@@ -116,15 +124,16 @@ class _Solve:
             return self._total(value, final, saved[:, None], last[None])[0]
 
         def cotangents(final: IntegratorState, saved: Any) -> Any:
-            return jax.grad(loss, (0, 1, 2))(saved[:, 0], final.y[0], inputs, final)
+            return jax.grad(loss, (0, 1, 2))(saved[:, 0], final.y[0], nothing, final)
 
         saved = jnp.zeros((len(self.member.saves), *start.y[:1].shape), inputs.dtype)
         final, saved, pull = solve_and_pull_back(stepper, start, saved, cotangents)
-        total = loss(saved[:, 0], final.y[0], inputs, final)
-        gradient = (pull.inputs + self.initial.pull(start.t, start.y[0], self.known, pull.y)[1])[
-            self.wrt
-        ]
-        found = {"loss": total, "gradient": jnp.where(jnp.isnan(total), jnp.nan, gradient)}
+        total = loss(saved[:, 0], final.y[0], nothing, final)
+        gradient = pull.inputs + self.initial.pull(start.t, start.y[0], self.known, pull.y)[1]
+        gradient = jnp.where(jnp.isnan(total), jnp.nan, gradient)
+        found = {"loss": total, "gradient": gradient[: len(self.wrt)]}
+        if self.problem.shared:
+            found[SHARED_GRADIENT] = gradient[len(self.wrt) :]
         return self._report(final._replace(y=final.y[:1]), saved, seeds[:0], found)
 
     def _probes(self) -> tuple[Any, Any]:
@@ -142,12 +151,23 @@ class _Solve:
         is_left_out = (inputs[self.wrt] == 0).any() & (abs(inputs[self.wrt]) > NEARLY_ZERO)
         others = jnp.where(is_left_out, 0, others)
         seeds = jnp.stack([weights * sizes, others * self.magnitudes, jnp.zeros_like(sizes)])
-        nothing = jnp.zeros((1 + count, len(self.problem.rates)), inputs.dtype)
+        if self.problem.has_arrays:
+            return self._probes_of_arrays(seeds)
+        nothing = jnp.zeros((1 + count, self.problem.state_count), inputs.dtype)
         each = jnp.eye(count, dtype=inputs.dtype)
         moves = self.initial.forward(self.shared.start, nothing, self.known, each)[1:]
         largest = abs(moves).max(axis=1, keepdims=True)
         mixed = (weights[:, None] * moves / jnp.where(largest == 0, 1, largest)).sum(axis=0)
         return seeds, jnp.zeros((PROBES, len(mixed)), inputs.dtype).at[-1].set(mixed)
+
+    def _probes_of_arrays(self, seeds: Any) -> tuple[Any, Any]:
+        """The first also moves the shared arrays, and the last each state that the first moves."""
+        count, dtype = self.problem.state_count, seeds.dtype
+        seeds = jnp.hstack([seeds, np.eye(PROBES, 1, dtype=dtype)])
+        nothing = jnp.zeros((PROBES, count), dtype)
+        moves = self.initial.forward(self.shared.start, nothing[:2], self.known, seeds[:1])[1]
+        weights = (1 + np.arange(count) * _RATIOS[0] % 1).astype(dtype)
+        return seeds, nothing.at[-1].set(jnp.where(moves == 0, 0, weights))
 
     def _begin(self, seeds: Any, sizes: Any, offsets: Any = 0) -> tuple[Stepper, IntegratorState]:
         member, shared, inputs, problem = self.member, self.shared, self.member.inputs, self.problem

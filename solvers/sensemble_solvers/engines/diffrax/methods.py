@@ -101,5 +101,5 @@ class Explicit(Method):
             y_new, _, dense, _, _ = solver.step(term, t, t_new, y, inputs, first, False)
             return y_new, dense if needs_dense else {"y0": y}
 
-        (_, dense), pull_back = jax.vjp(step, state, field.known["input"])
+        (_, dense), pull_back = jax.vjp(step, state, field.no_gradient)
         return dense, pull_back

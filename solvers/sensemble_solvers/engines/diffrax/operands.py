@@ -45,7 +45,15 @@ def shared_of(batch: Batch, table_length: int) -> Shared:
     )
     table = np.pad(batch.table, (0, table_length - len(batch.table)))
     scalars = [np.asarray(number, batch.defaults.dtype) for number in numbers]
-    return Shared._make([*scalars, batch.atol, table, np.asarray(batch.max_steps, np.int32)])
+    common = [a if isinstance(a, np.ndarray) else _flat(a, table.dtype) for a in batch.common]
+    return Shared._make(
+        [*scalars, batch.atol, table, np.asarray(batch.max_steps, np.int32), common]
+    )
+
+
+def _flat(array: Any, dtype: Any) -> Any:
+    with devices.load_jax().enable_x64(True):
+        return (array if devices.is_traced(array) else devices.adopt(array)).astype(dtype).ravel()
 
 
 def gather(xp: Any, operands: Operands, rows: Any) -> Member:

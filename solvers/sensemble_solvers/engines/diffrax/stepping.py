@@ -208,7 +208,8 @@ class Stepper:
     def norm(self, values: Any, size: Any, *more: Any) -> Any:
         tolerance = self.atol[: len(values)] + self.rtol * size
         squares = sum(((each / tolerance) ** 2 for each in more), (values / tolerance) ** 2)
-        return jnp.fmin(jnp.mean(squares, axis=1), jnp.inf).max()
+        is_largest = self.field.problem.has_arrays  # A mean would hide a few entries among many.
+        return jnp.fmin(squares if is_largest else jnp.mean(squares, axis=1), jnp.inf).max()
 
     def _disturbed(self, y: Any) -> Any:
         if self.dithered is None or self.method.boundary is None:

@@ -9,19 +9,19 @@ import jax
 import jax.numpy as jnp
 
 from ...lowering import Task
-from ...problem import Block
+from ...problem import SHARED_GRADIENT, Block
 from ...result import Route
 from ..control.stiffness import fell_short, needs_stiff_method, patience
 from . import sizes
-from .member import Member, Shared, solve_members
+from .member import Member, Shared, solve_members, summed
 from .operands import gather, operands_of, shared_of
 
 
 def solve_traced(
-    task: Task, route: Route, methods: Sequence[str], table: Any, *data: Any
+    task: Task, route: Route, methods: Sequence[str], table: Any, *data: Any, **values: Any
 ) -> dict[str, Any]:
-    """`table` and `data` stand in for the task's own. Call it in `kernel.tracing`."""
-    size = task.members.size
+    """`table`, `data` and parameters' `values` stand in for the task's. Call it in `tracing`."""
+    task, size = task.with_values(values), task.members.size
     batch = replace(task.batch(slice(0, size), table), data=[Block(array) for array in data])
     operands, shared = operands_of(batch), shared_of(batch, len(batch.table))
     shared = jax.tree.map(jnp.asarray, shared)
@@ -30,10 +30,16 @@ def solve_traced(
 
     def solve_chunk(first: Any) -> dict[str, Any]:
         members = gather(jnp, operands, jnp.minimum(first + jnp.arange(chunk), size - 1))
-        return _in_passes(task, route, methods, members, shared)
+        found = _in_passes(task, route, methods, members, shared)
+        if SHARED_GRADIENT in found:
+            found[SHARED_GRADIENT] = summed(jnp, found, first + jnp.arange(chunk) < size)
+        return found
 
     found = jax.lax.map(solve_chunk, chunk * jnp.arange(chunks))
-    return {name: array.reshape(-1, *array.shape[2:])[:size] for name, array in found.items()}
+    return {
+        name: x.sum(axis=0) if name == SHARED_GRADIENT else jax.lax.collapse(x, 0, 2)[:size]
+        for name, x in found.items()
+    }
 
 
 def _in_passes(

@@ -1,17 +1,19 @@
 """The ensemble as a table. Grids and samples are only made when their rows are asked for."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ... import devices
+from ... import devices, limits
 from ...errors import JobError
 from ...spec import Ensemble
 from ...spec.arrays import precision_of
 from ...spec.ensemble import axis_length
+from ...symbolic.shaped import Shape
 from ..arrays import Operands, require_shape
+from ..model.entries import expanded
 from . import grids
 from .samples import Recipe, sample_recipe
 
@@ -42,11 +44,14 @@ class Members:
         return replace(self, parts=lambda: parts)
 
 
-def lower_members(ensemble: Ensemble | None, operands: Operands) -> Members:
+def lower_members(
+    ensemble: Ensemble | None, shapes: Mapping[str, Shape], operands: Operands
+) -> Members:
+    """`shapes` are those of the model's arrays, whose names stand for their entries."""
     if ensemble is None or not ensemble.names:
         ids = ensemble.ids if ensemble else None
         return Members(len(ids) if ids else 1, [], "ensemble", list, ids=ids)
-    members = _with_columns(ensemble, operands)
+    members = _with_columns(ensemble, shapes, operands)
     if ensemble.ids is None:
         return members
     if len(ensemble.ids) != members.size:
@@ -55,27 +60,54 @@ def lower_members(ensemble: Ensemble | None, operands: Operands) -> Members:
     return replace(members, ids=ensemble.ids)
 
 
-def _with_columns(ensemble: Ensemble, operands: Operands) -> Members:
+def _with_columns(ensemble: Ensemble, shapes: Mapping[str, Shape], operands: Operands) -> Members:
+    def by_entry(given: Mapping[str, Any], field: str) -> dict[str, Any]:
+        labels = expanded(given, shapes, field)
+        each = (x for name, x in given.items() for _ in range(math.prod(shapes.get(name, ()))))
+        return dict(zip(labels, each, strict=True))
+
     if values := ensemble.values:
-        columns = [operands.resolve(v, f"ensemble.values.{name}") for name, v in values.items()]
-        return _listed(list(values), "ensemble.values", columns, columns)
-    if grid := ensemble.grid:
+        columns = [_column(name, v, shapes.get(name, ()), operands) for name, v in values.items()]
+        return _listed(
+            expanded(values, shapes, field := "ensemble.values"), field, columns, columns
+        )
+    if ensemble.grid:
+        grid = by_entry(ensemble.grid, "ensemble.grid")
+        if (size := math.prod(map(axis_length, grid.values()))) > limits.MEMBERS:
+            reason = (
+                f"with an axis for each entry it passes the limit of {limits.MEMBERS:,} members."
+            )
+            raise JobError("ensemble.grid", f"{reason} Name single entries, or use a sample.")
         axes = cache(lambda: [grids.axis_values(axis) for axis in grid.values()])
         return Members(
-            math.prod(map(axis_length, grid.values())),
+            size,
             list(grid),
             "ensemble.grid",
             recipe=lambda span: Recipe(grids.grid_maker(span.stop - span.start), axes()),
         )
     if sample := ensemble.sample:
-        field = "ensemble.sample.distributions"
-        return Members(sample.size, list(sample.distributions), field, recipe=sample_recipe(sample))
-    names, table = ensemble.columns or [], operands.resolve(ensemble.tensor, "ensemble.tensor")
+        drawn = by_entry(sample.distributions, field := "ensemble.sample.distributions")
+        if len(drawn) > limits.NAMES:
+            reason = f"it draws {len(drawn):,} entries and the limit is {limits.NAMES:,}."
+            raise JobError(field, f"{reason} Draw them yourself, and give them as values.")
+        recipe = sample_recipe(sample.model_copy(update={"distributions": drawn}))
+        return Members(sample.size, list(drawn), field, recipe=recipe)
+    names = expanded(ensemble.columns or [], shapes, "ensemble.columns")
+    table = operands.resolve(ensemble.tensor, "ensemble.tensor")
     size = table.shape[0] if table.shape else 1
     if not size:
         raise JobError("ensemble.tensor", "it has no rows. Give at least one member.")
     require_shape(table, "ensemble.tensor", {"member": size, "column": len(names)})
     return _listed(names, "ensemble.columns", [table], [ensemble.tensor])
+
+
+def _column(name: str, given: Any, shape: Shape, operands: Operands) -> Any:
+    """[member], or for an array [member, entry]."""
+    column = operands.resolve(given, field := f"ensemble.values.{name}")
+    if tuple(column.shape[1:]) != shape:
+        wanted = f"an array of shape {shape} for each member" if shape else "a flat list"
+        raise JobError(field, f"its shape is {tuple(column.shape)}. Give {wanted}.")
+    return column.reshape(column.shape[0], -1) if shape[1:] else column
 
 
 def _listed(names: list[str], field: str, parts: list[Any], given: list[Any]) -> Members:

@@ -1,6 +1,6 @@
 """When a switch changes: at a time known in advance, or at a root that an engine must find."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ...symbolic.derivatives import tangents
 from ...symbolic.graph import (
@@ -12,10 +12,10 @@ from ...symbolic.graph import (
     is_number,
     is_zero,
     substitute,
-    symbols,
     walk,
     where,
 )
+from ...symbolic.numeric import NOT_SMOOTH
 from ..frame import NEVER, Action, Frame
 from .switches import Switch
 
@@ -23,7 +23,8 @@ from .switches import Switch
 def is_timed(switch: Switch, moves: Callable[[Expr], bool]) -> bool:
     """Whether its argument is a straight line in time."""
     slope, at_zero = _line(switch.argument)
-    return not (moves(slope) or moves(at_zero) or _hides_state(switch.argument, moves))
+    has_kinks = any(node.op in NOT_SMOOTH and moves(node) for node in walk([switch.argument]))
+    return not (moves(slope) or moves(at_zero) or has_kinks or _hides_state(switch.argument, moves))
 
 
 def _hides_state(x: Expr, moves: Callable[[Expr], bool]) -> bool:
@@ -61,7 +62,6 @@ def found_change(frame: Frame, switch: Switch, speed: Expr) -> Action:
     return Action(is_left, {cell: cells.of(x)}, moment, is_kink=switch.is_kink)
 
 
-def speeds(switches: Sequence[Switch], of_time: Expr, of_states: Sequence[Expr]) -> list[Expr]:
+def speeds(switches: Sequence[Switch], of_time: Expr, of_states: Mapping[Expr, Expr]) -> list[Expr]:
     """Those of their arguments."""
-    seeds = dict(zip(symbols("state", len(of_states)), of_states, strict=True)) | {TIME: of_time}
-    return tangents([switch.argument for switch in switches], seeds)
+    return tangents([switch.argument for switch in switches], {**of_states, TIME: of_time})

@@ -58,7 +58,7 @@ def with_instants(condition: Expr, frame: Frame, latches: Latches) -> Expr:
 
 def _line(x: Expr, frame: Frame, moves: Callable[[Expr], bool]) -> _Line | None:
     (slope,), (at_zero,) = tangents([x], {TIME: ONE}), substitute([x], {TIME: ZERO})
-    if not moves(x) or moves(slope) or moves(at_zero):
+    if x.size > 1 or not moves(x) or moves(slope) or moves(at_zero):
         return None
     size = apply("maximum", apply("abs", at_zero), apply("abs", slope * frame.start))
     width = _WIDTH * frame.rounding * where(size > 0, size, apply("abs", slope))

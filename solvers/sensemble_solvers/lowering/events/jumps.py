@@ -27,6 +27,7 @@ from ...symbolic.graph import (
     substitute,
     symbol,
     symbols,
+    twin,
     walk,
     where,
 )
@@ -43,22 +44,23 @@ _HALT = symbol("discrete", HALT)
 class Dynamics:
     """The states' first values and their rates, to which lowering may add states of its own."""
 
+    states: list[Expr]
     initial: list[Expr]
     rates: list[Expr]
 
-    @property
-    def states(self) -> list[Expr]:
-        return symbols("state", len(self.rates))
+    def by_state(self, values: Sequence[Expr]) -> dict[Expr, Expr]:
+        return dict(zip(self.states, values, strict=True))
 
     def add_memory(self, value: Expr) -> Expr:
         """A state that only jumps, and starts at this value."""
-        (first,) = substitute([value], dict(zip(self.states, self.initial, strict=True)))
+        (first,) = substitute([value], self.by_state(self.initial))
         return self.add_state(ZERO, first)
 
     def add_state(self, rate: Expr, first: Expr = ZERO) -> Expr:
         self.initial.append(first)
         self.rates.append(rate)
-        return symbol("state", len(self.rates) - 1)
+        self.states.append(symbol("state", self.states[-1].index + self.states[-1].size))
+        return self.states[-1]
 
 
 def lower_jumps(
@@ -87,7 +89,7 @@ def lower_jumps(
     # Its value is 0. Its derivative is that of the time of the jump that has set others off.
     needs_cause = wrt and (conditional or (may_rest and not is_only_jump))
     cause = dynamics.add_state(ZERO) if needs_cause else ZERO
-    rest = Rest(frame, watched if may_rest else [], dynamics.rates, cause)
+    rest = Rest(frame, watched if may_rest else [], dynamics.by_state(dynamics.rates), cause)
     triggers = [
         triggered_event(frame, *event, cause, dynamics.add_memory, length)
         for event, length in zip(
@@ -95,14 +97,15 @@ def lower_jumps(
         )
     ]
 
-    slips = symbols("slip", len(dynamics.rates))
+    slips = [twin("slip", y) for y in dynamics.states]
     velocities = [
         rate if rate is ZERO else rate + frame.direction * slip
         for rate, slip in zip(dynamics.rates, slips, strict=True)
     ]
+    speeds = crossings.speeds(watched, ONE, dynamics.by_state(velocities))
     changes = {
         switch: rest.amend(switch, crossings.found_change(frame, switch, speed))
-        for switch, speed in zip(watched, crossings.speeds(watched, ONE, velocities), strict=True)
+        for switch, speed in zip(watched, speeds, strict=True)
     }
     changes |= {s: crossings.timed_change(frame, s, is_differentiated) for s in timed}
     # The steps in time of one instant count as one change of the conditions: events wait for all.
@@ -132,12 +135,15 @@ def lower_jumps(
     states = afterwards(dynamics.states)
     if moment is not ZERO:
         can_stop = any(action.changes.get(_HALT) is STOPPED for action in actions)
-        shifts = _shifts(dynamics, velocities, afterwards, can_stop)
+        has_stopped = apply("equal", *afterwards([_HALT]), STOPPED) if can_stop else ZERO
+        for flag in (flag for action in actions if action.is_last for flag in action.changes):
+            has_stopped |= after[flag] > flag
+        shifts = _shifts(dynamics, velocities, afterwards, has_stopped)
         states = [apply("saltation", y, moment, by) for y, by in zip(states, shifts, strict=True)]
     if cause is not ZERO:
         is_free = due & ~any_of(trigger.pending for trigger in triggers) if may_rest else ZERO
         renewed = apply("saltation", 0, onset if may_rest else moment, 1)
-        states[cause.index] = where(has_turned | is_free, renewed, cause)
+        states[dynamics.states.index(cause)] = where(has_turned | is_free, renewed, cause)
 
     timer = _earliest(actions)
     discrete = afterwards(symbols("discrete", len(frame.first_values)))
@@ -216,12 +222,11 @@ def _queue(
 
 
 def _shifts(
-    dynamics: Dynamics, velocities: Sequence[Expr], afterwards: Substitution, can_stop: bool
+    dynamics: Dynamics, velocities: Sequence[Expr], afterwards: Substitution, has_stopped: Expr
 ) -> list[Expr]:
     """How the states just after the jump change if it comes later."""
-    seeds = dict(zip(dynamics.states, velocities, strict=True)) | {TIME: ONE}
+    seeds = dynamics.by_state(velocities) | {TIME: ONE}
     carried = tangents(afterwards(dynamics.states), seeds)
-    has_stopped = apply("equal", *afterwards([_HALT]), STOPPED) if can_stop else ZERO
     shifts = []
     for moved, velocity, before, after in zip(
         carried, velocities, dynamics.rates, afterwards(dynamics.rates), strict=True
@@ -245,7 +250,7 @@ def _earliest(actions: Sequence[Action]) -> Expr:
 
 
 def _first_values(frame: Frame, dynamics: Dynamics, timer: Expr, due: Expr) -> list[Expr]:
-    at_start = Substitution(dict(zip(dynamics.states, dynamics.initial, strict=True)))
+    at_start = Substitution(dynamics.by_state(dynamics.initial))
     values = []
     for variable, value in zip(
         symbols("discrete", len(frame.first_values)), frame.first_values, strict=True

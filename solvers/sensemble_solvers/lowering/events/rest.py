@@ -6,7 +6,7 @@ sleeps through one very short step and then takes the side that it finds. That c
 jump before it, which is what ended the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...symbolic.graph import TIME, ZERO, Expr, Substitution, any_of, apply, is_zero, symbol, where
 from ...symbolic.intervals import larger
@@ -22,7 +22,7 @@ def sleep_time(frame: Frame) -> Expr:
 
 class Rest:
     def __init__(
-        self, frame: Frame, switches: Sequence[Switch], rates: Sequence[Expr], cause: Expr
+        self, frame: Frame, switches: Sequence[Switch], rates: Mapping[Expr, Expr], cause: Expr
     ) -> None:
         self._cause, self._rests = cause, dict[Switch, Expr]()
         self._has_rested: dict[Switch, Expr] = {}
@@ -30,7 +30,7 @@ class Rest:
         self.actions: list[Action] = []
         if not switches:
             return
-        by_clock = [frame.direction * rate for rate in rates]
+        by_clock = {y: frame.direction * rate for y, rate in rates.items()}
         moving = dict(zip(switches, speeds(switches, frame.direction, by_clock), strict=True))
         for switch, speed in moving.items():
             self._rests[switch] = rests = _is_on_edge(switch) & is_zero(speed)

@@ -19,7 +19,7 @@ from ...symbolic.graph import (
     apply,
     is_number,
     is_zero,
-    symbol,
+    twin,
     walk,
     where,
 )
@@ -46,7 +46,7 @@ class Watch(NamedTuple):
 
 def watch(frame: Frame, switches: Mapping[Switch, Expr], motion: Motion) -> Watch:
     crossed, ahead = ZERO, NEVER
-    seeds = {y: symbol("slope", y.index) for y in motion.states} | {TIME: frame.direction}
+    seeds = {y: twin("slope", y) for y in motion.states} | {TIME: frame.direction}
     speeds = tangents([switch.argument for switch in switches], seeds)
     for (switch, is_watched), speed in zip(switches.items(), speeds, strict=True):
         lower, upper = switch.cells.edges(switch.variable)

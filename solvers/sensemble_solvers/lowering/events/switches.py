@@ -1,7 +1,8 @@
 """Switches: the places where a rate has a kink or a jump, such as `where(y > 1, 0, k)`.
 
 Each is latched: a discrete variable holds its value, so the rates are smooth within a step. The
-moment that it should change is then a jump like any other.
+moment that it should change is then a jump like any other. Those of whole arrays are left as they
+are, to the control of the steps.
 """
 
 import math
@@ -72,6 +73,8 @@ class Latches:
     def _rewrite(self, node: Expr, args: list[Expr]) -> Expr:
         if not any(map(self.moves, args)):
             return apply(node.op, *args)
+        if node.size > 1:  # An event for each entry would cost more than the steps that it saves.
+            return self._within_domain(node, args)
         x = args[0]
         match node.op:
             case op if op in THRESHOLDS:

@@ -6,12 +6,12 @@ A quotient whose denominator has decayed in this way counts as infinite, as in 1
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...problem import Problem
 from ...symbolic.bounds import LENGTH, Motion, Stretch, spread
-from ...symbolic.graph import ONE, ZERO, Expr, apply, evaluate, number, symbol, walk, where
+from ...symbolic.graph import ONE, ZERO, Expr, apply, evaluate, number, summed, symbol, walk, where
 from ...symbolic.intervals import larger
 from ..frame import Frame
 
@@ -39,11 +39,18 @@ def error_under_roots(frame: Frame, rates: Sequence[Expr], motion: Motion) -> Ex
             noise = frame.rounding * spread(x, {y: apply("abs", y) for y in states})
             floor = (_FAR_BELOW * frame.atol(states[0])) ** (1 / n) + frame.negligible
             share = where(is_root, stretch.error(x) / (_ROUGH * size + noise + floor), 0)
-            worst = larger(share * share, worst)
+            worst = larger(
+                summed(larger(share * share, ZERO), share.size)
+                if share.size > 1
+                else share * share,
+                worst,
+            )
     return ZERO if worst is ZERO else where(_SHORTEST * symbol("span") < LENGTH, worst, 0)
 
 
-def within_tolerance_of_domains(problem: Problem, frame: Frame) -> Problem:
+def within_tolerance_of_domains(
+    problem: Problem, frame: Frame, rates_by_state: Mapping[Expr, Expr]
+) -> Problem:
     known: dict[Expr, Expr] = {}
 
     def rewrite(node: Expr, args: list[Expr]) -> Expr:
@@ -51,7 +58,7 @@ def within_tolerance_of_domains(problem: Problem, frame: Frame) -> Problem:
         if _needs_positive(node) and "state" in x.kinds and not _is_never_negative(x):
             is_fraction = apply("floor", args[1]) < args[1] if node.op == "pow" else ONE
             value = _in_domain(x, args[0], frame)
-            if problem.wrt and x.op == "state" and node in walk([problem.rates[x.index]]):
+            if problem.has_derivatives and x.op == "state" and node in walk([rates_by_state[x]]):
                 value = _flat_when_drained(value, _exponent(node), frame.atol(x))
             args[0] = where(is_fraction, value, args[0])
         return apply(node.op, *args)

@@ -1,43 +1,57 @@
-"""From an outline to the core problem.
-
-The inputs are the parameters, then a number for each state's initial value, then the settings.
-"""
+"""From an outline to the core problem. Its inputs are those of `storage`, and then the settings."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...errors import JobError
 from ...formats.disk_cache import kept
-from ...problem import Problem
+from ...problem import Objective, Problem
 from ...spec.model_parts import EventRules
+from ...symbolic import shaped
 from ...symbolic.bounds import Motion
-from ...symbolic.graph import ZERO, Expr, apply, symbol, symbols, walk, where
-from ...symbolic.numeric import EQUALITIES
+from ...symbolic.graph import ONE, ZERO, Expr, apply, filled, symbol, walk, where
 from ...symbolic.parser import Source, names_in, parse
+from ...symbolic.shaped import Shape
+from ...symbolic.unrolling import TooLargeError, Unroller
 from ..events import doses
+from ..events.ending import arrival, with_moving_time
 from ..events.instants import with_instants
 from ..events.jumps import Dynamics, lower_jumps
 from ..events.switches import Latches
 from ..events.triggers import Effect, timed_event
 from ..frame import Action, Frame
-from .domains import error_under_roots, has_domain, within_tolerance_of_domains
+from .domains import error_under_roots, within_tolerance_of_domains
+from .entries import array_name, entry_labels, expanded
 from .objectives import loss_objective, loss_terms, vjp_objective
 from .outline import EventOutline, Outline
 from .reciprocals import by_reciprocals
 from .residuals import Residuals, read_loss
 from .resolution import is_unresolved
-from .scope import Scope
+from .scope import Scope, require_fixed
+from .storage import Storage
+from .unseen_jumps import warnings_of_jumps
 
 
 @dataclass(frozen=True)
 class Equations:
     problem: Problem
     inputs: dict[str, int]
-    """The input that each parameter or state stands for."""
+    """The input that each parameter, state or entry stands for."""
     settings: list[str]
     """The keys of the inputs after those."""
+    common: list[str]
+    """The names of the problem's common arrays."""
+    outputs: list[str]
+    shapes: dict[str, Shape]
+    """Of the arrays among the states, the parameters and the outputs."""
+    summed: int
+    """How many of the problem's `wrt`, at its end, are shared."""
+    end: Expr | None
+    """If the end is an expression of parameters."""
+    end_moves: bool
+    """Whether it has a derivative."""
     initial_constants: dict[str, float]
     """The states whose initial expression is a constant, such as `1/3`."""
     warnings: list[str]
@@ -47,58 +61,275 @@ class Equations:
 
 @kept(128)
 def lower_equations(outline: Outline) -> Equations:
-    states = [name for name, _ in outline.states]
-    inputs = {name: index for index, name in enumerate([*outline.parameters, *states])}
-    frame = Frame(len(inputs))
-    scope = Scope(outline, frame)
-    constants: dict[str, float] = {}
-    initial = [_initial(outline, *state, scope, inputs, constants) for state in outline.states]
-    dynamics = Dynamics(initial, _rates(outline, scope))
-    fields = [f"model.equations.{name}" for name in states]
-    outputs = tuple(scope.at_instant(scope.names[name]) for name in outline.outputs)
+    """Small arrays are unrolled, which opens every engine and method to them."""
+    shapes = [*dict(outline.shapes).values(), *dict(outline.data_shapes).values()]
+    try:
+        if sum(map(math.prod, shapes)) <= outline.most_unrolled:
+            return _Lowering(outline, Unroller(outline.most_unrolled)).equations()
+    except TooLargeError:
+        pass
+    return _Lowering(outline, None).equations()
 
-    wrt = [symbol("input", inputs[name]) for name in outline.wrt]
-    objective, residuals = vjp_objective(outputs) if outline.kind == "vjp" else None, None
-    if outline.is_fit:
-        terms, may_be_squares = loss_terms(outline, scope), outline.integrand is None
-        residuals, outputs = read_loss(terms, outline.data, outputs, set(wrt), may_be_squares)
-    needs_jacobian = residuals and residuals.squares and not outline.is_adjoint_fit
-    if outline.kind == "gradient" and not needs_jacobian:
-        objective, integrand = loss_objective(outline, scope, symbol("state", len(states)))
-        if integrand is not None:
-            dynamics.add_state(integrand)
-            fields.append("analysis.loss.integral")
-    warnings = _equality_warnings(dynamics, fields, wrt)
 
-    scheduled = _doses(outline, frame, scope, dynamics) + _timed_events(outline, frame, scope)
-    moving = [
-        y for y, rate in zip(dynamics.states, dynamics.rates, strict=True) if rate is not ZERO
-    ]
-    latches = Latches(frame, motion := Motion(moving))
-    conditional = [
-        (_condition(event, frame, scope, latches), _effect(event, scope))
-        for event in outline.events
-        if event.when is not None
-    ]
-    dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
-    jumps, sign_error = lower_jumps(frame, dynamics, latches, scheduled, conditional, wrt)
-    is_long = is_unresolved(frame, dynamics.rates, motion, _reached(dynamics, wrt))
-    root_error = error_under_roots(frame, dynamics.rates, motion)
-    problem = Problem(
-        len(inputs),
-        tuple(dynamics.initial),
-        tuple(dynamics.rates),
-        outputs,
-        tuple(leaf.index for leaf in wrt),
-        objective,
-        jumps,
-        where(is_long, math.inf, sign_error + root_error),
-    )
-    problem = within_tolerance_of_domains(problem, frame)
-    count = len(inputs) + len(frame.settings)
-    problem = replace(problem, input_count=count, rates=by_reciprocals(problem.rates))
-    _ = problem.fingerprint, problem.operations  # So that they are kept with it.
-    return Equations(problem, inputs, list(frame.settings), constants, warnings, residuals)
+class _Lowering:
+    def __init__(self, outline: Outline, unroller: Unroller | None) -> None:
+        self._outline, self._storage = outline, Storage(outline, unroller is not None)
+        self._frame = Frame(len(self._storage.inputs))
+        self._scope = scope = Scope(outline, self._frame, self._storage, unroller)
+        self._constants: dict[str, float] = {}
+        initial = [block for state in outline.states for block in self._initial(*state)]
+        names = [name for name, _ in outline.states]
+        states = [block for name in names for block in scope.blocks(scope.names[name])]
+        self._dynamics = Dynamics(states, initial, self._rates())
+        self._fields = [
+            f"model.equations.{name}" for name in names for _ in scope.sizes(scope.names[name])
+        ]
+
+    def equations(self) -> Equations:
+        outline, storage, scope = self._outline, self._storage, self._scope
+        frame, dynamics, shapes = self._frame, self._dynamics, dict(outline.shapes)
+        summed = [
+            label
+            for name in outline.shared
+            if name not in storage.common
+            for label in entry_labels(name, shapes.get(name, ()))
+        ]
+        wrt = tuple(storage.inputs[label] for label in (*outline.wrt, *summed))
+        moved = self._leaves([*map(array_name, outline.wrt), *outline.shared], set(wrt))
+        shown = [scope.named(name, "outputs") for name in outline.outputs]
+        like = [symbol("data", 0, size) for value in shown for size in scope.sizes(value)]
+        outputs = [scope.at_instant(block) for value in shown for block in scope.blocks(value)]
+        for name in map(array_name, outline.outputs):
+            shapes[name] = shaped.shape_of(scope.names[name])
+        end = self._end()
+        is_free = end is not None and not set(moved).isdisjoint(walk([end]))
+        outputs, objective, residuals = self._objective(outputs, like, moved, is_free)
+
+        roots = list(zip(self._fields, dynamics.rates, strict=False))
+        scheduled = self._doses() + self._timed_events()
+        if end is not None:
+            last = arrival(frame, end)
+            scheduled.append(last if is_free else last._replace(moment=ZERO))
+        rate_of = dynamics.by_state(dynamics.rates)
+        latches = Latches(frame, motion := Motion([y for y in rate_of if rate_of[y] is not ZERO]))
+        triggered = [event for event in outline.events if event.when is not None]
+        conditional = [(self._condition(e, latches), self._effect(e)) for e in triggered]
+        roots += [(f"{e.field}.when", x) for e, x in self._array_tests(triggered)]
+        warnings = warnings_of_jumps(roots, _reached(dynamics, moved)) if moved else []
+        dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
+        jumps, sign_error = lower_jumps(frame, dynamics, latches, scheduled, conditional, moved)
+        rate_of = dynamics.by_state(dynamics.rates)
+        is_long = is_unresolved(frame, rate_of, motion, _reached(dynamics, moved))
+        root_error = error_under_roots(frame, dynamics.rates, motion)
+        problem = Problem(
+            len(storage.inputs),
+            tuple(dynamics.initial),
+            tuple(dynamics.rates),
+            tuple(outputs),
+            wrt,
+            objective,
+            jumps,
+            where(is_long, math.inf, sign_error + root_error),
+            tuple(storage.leaves[name].size for name in storage.common),
+            tuple(storage.common.index(name) for name in outline.shared if name in storage.common),
+        )
+        problem = within_tolerance_of_domains(problem, frame, rate_of)
+        count = len(storage.inputs) + len(frame.settings)
+        problem = replace(problem, input_count=count, rates=by_reciprocals(problem.rates))
+        problem = problem.with_sizes(dynamics.states, [*like, *outputs[len(like) :]])
+        _ = problem.fingerprint, problem.operations  # So that they are kept with it.
+        return Equations(
+            problem,
+            storage.inputs,
+            list(frame.settings),
+            storage.common,
+            expanded(outline.outputs, shapes, "outputs"),
+            {
+                name: shape
+                for name, shape in shapes.items()
+                if shape and name not in outline.constants
+            },
+            len(summed),
+            end,
+            is_free,
+            self._constants,
+            warnings,
+            residuals,
+        )
+
+    def _leaves(self, names: Sequence[str], inputs: set[int]) -> list[Expr]:
+        """The symbols that have derivatives, or have an entry that does."""
+        leaves = (self._storage.leaves[name] for name in dict.fromkeys(names))
+        blocks = (b for x in leaves for b in self._scope.blocks(shaped.shaped(x, (x.size,))))
+        return [b for b in blocks if b.size > 1 or b.op == "common" or b.index in inputs]
+
+    def _objective(
+        self, outputs: list[Expr], like: Sequence[Expr], moved: Sequence[Expr], is_free: bool
+    ) -> tuple[list[Expr], Objective | None, Residuals | None]:
+        """With the kernel's outputs. `is_free` says that the end has a derivative."""
+        outline, scope, dynamics = self._outline, self._scope, self._dynamics
+        objective = residuals = None
+        if outline.is_fit:
+            terms = loss_terms(outline, scope)
+            is_plain = not any(x.has_arrays for x in (*outputs, *(term.value for term in terms)))
+            is_plain &= not (outline.data_shapes or outline.shared)
+            only_terms = outline.integrand is None and outline.final is None
+            residuals, read = read_loss(
+                terms * is_plain, outline.data, outputs, set(moved), only_terms
+            )
+            outputs = list(read)
+        needs_jacobian = residuals and residuals.squares and not outline.is_adjoint_fit
+        if outline.kind == "gradient" and not needs_jacobian:
+            objective = loss_objective(outline, scope, dynamics.add_state)
+            self._fields.append("analysis.loss.integral")
+        if is_free or (objective and any(event.stops for event in outline.events)):
+            ends = [objective.final, objective.term] if objective else []
+            moving = [*ends, *outputs] if is_free else ends[:1]
+            found = with_moving_time(moving, dynamics) + [*ends, *outputs][len(moving) :]
+            objective = objective and replace(objective, final=found[0], term=found[1])
+            outputs = found[len(ends) :]
+        if outline.kind == "vjp":
+            objective = vjp_objective(filled(outputs, like))
+        return outputs, objective, residuals
+
+    def _initial(self, name: str, source: Source | None) -> list[Expr]:
+        outline, scope, field = self._outline, self._scope, f"model.states.{name}"
+        shape = shaped.shape_of(scope.names[name])
+        own = scope.blocks(shaped.shaped(self._storage.leaves[name], shape))
+        if source is None:
+            return own
+        values = scope.parse_for(name, source, field)
+        values = [require_fixed(value, field, "an initial value") for value in values]
+        if values[0].number is not None and len(set(values)) == 1:
+            self._constants[name] = _finite(values[0].number, field)
+            return own
+        if name in outline.varied:
+            if name in outline.partly_varied:
+                reason = (
+                    "it is an expression, so the ensemble must give all of its entries or none."
+                )
+                raise JobError(field, f"{reason} Give it numbers.")
+            return own
+        if name not in map(array_name, outline.wrt):
+            return values
+        # In wrt the state is a variable of its own: it takes the expression's value, not its slope.
+        labels, wrt = entry_labels(name, shape), set(outline.wrt)
+        if not wrt.issuperset(labels):
+            reason = f"{name!r} is an expression, so list all of its entries or none."
+            raise JobError("analysis.wrt", f"{reason} Or give it numbers.")
+        return [apply("stop_gradient", value) + x for value, x in zip(values, own, strict=True)]
+
+    def _rates(self) -> list[Expr]:
+        outline, scope = self._outline, self._scope
+        rates = {
+            name: scope.parse_for(name, source, f"model.equations.{name}")
+            for (name, _), source in zip(outline.states, outline.equations, strict=True)
+        }
+        for at, (coefficients, source) in enumerate(outline.reactions):
+            field = f"model.reactions[{at}].rate"
+            if not coefficients:
+                scope.parse(source, field)
+            for name, coefficient in coefficients:
+                pairs = zip(rates[name], scope.parse_for(name, source, field), strict=True)
+                rates[name] = [total + coefficient * rate for total, rate in pairs]
+        return [block for blocks in rates.values() for block in blocks]
+
+    def _end(self) -> Expr | None:
+        if self._outline.end is None:
+            return None
+        end = self._scope.of_parameters(self._outline.end, "time.end", "the end")
+        if any(node.op == "entry" for node in walk([end])):
+            raise JobError("time.end", "the end cannot read a table. Write it out.")
+        return end
+
+    def _dosed(self, reference: str, field: str) -> Expr:
+        if shape := shaped.shape_of(value := self._scope.named(reference, field)):
+            example = entry_labels(reference, (1,) * len(shape))[0]
+            raise JobError(field, f"{reference!r} is an array. Name one entry, as in {example}.")
+        return self._scope.blocks(value)[0]
+
+    def _doses(self) -> list[Action]:
+        """Infusions are added to the rates."""
+        outline, frame, dynamics, dosings = self._outline, self._frame, self._dynamics, []
+        if outline.dosed_states:
+            states = [self._dosed(name, "model.doses") for name in outline.dosed_states]
+            dosings.append(doses.timeline(frame, states))
+        for at, dose in enumerate(outline.series):
+            parts = {
+                part: frame.setting(f"series {at} {part}")
+                if source is None
+                else self._scope.of_parameters(source, f"{dose.field}.{part}", "a dose")
+                for part, source in dose.parts
+            }
+            dosings.append(
+                doses.series(frame, self._dosed(dose.state, f"{dose.field}.state"), parts)
+            )
+        places = {y: at for at, y in enumerate(dynamics.states)}
+        for dosing in dosings:
+            for target, rate in dosing.infusions.items():
+                state, is_own = _entry(target)
+                dynamics.rates[places[state]] += where(is_own, rate, 0)
+        actions = (action for dosing in dosings for action in dosing.actions)
+        return [action._replace(changes=_of_whole_arrays(action.changes)) for action in actions]
+
+    def _timed_events(self) -> list[Action]:
+        actions = []
+        for index, event in enumerate(self._outline.events):
+            if event.when is None:
+                at = (
+                    self._frame.setting(f"event {index}")
+                    if event.at is None
+                    else self._scope.of_parameters(event.at, f"{event.field}.at", "an event's time")
+                )
+                actions.append(timed_event(self._frame, at, self._effect(event)))
+        return actions
+
+    def _effect(self, event: EventOutline) -> Effect:
+        scope, assignments = self._scope, dict[Expr, Expr]()
+        for name, source in event.assignments:
+            targets = scope.blocks(scope.named(name, f"{event.field}.set"))
+            values = scope.parse_for(name, source, f"{event.field}.set.{name}")
+            assignments.update(zip(targets, map(scope.at_instant, values), strict=True))
+        if (rules := event.rules) and rules.priority is not None:
+            rules = rules._replace(priority=scope.parse(rules.priority, f"{event.field}.priority"))
+        return Effect(_of_whole_arrays(assignments), event.stops, rules or EventRules())
+
+    def _array_tests(self, events: Sequence[EventOutline]) -> list[tuple[EventOutline, Expr]]:
+        """The conditions that have arrays, in which no switch is latched."""
+        written = ((e, self._scope.parse(e.when or "", f"{e.field}.when")) for e in events)
+        return [(event, condition) for event, condition in written if condition.has_arrays]
+
+    def _condition(self, event: EventOutline, latches: Latches) -> Expr:
+        field = f"{event.field}.when"
+        written = self._scope.parse(event.when or "", field)
+        if not event.rules and not written.kinds & {"state", "time"}:
+            raise JobError(
+                field, "it uses neither a state nor t, so it never turns true. For a time, use at."
+            )
+        condition = latches.condition(with_instants(written, self._frame, latches))
+        if latches.moves(condition):
+            raise JobError(
+                field,
+                "a value that changes smoothly is equal to another for no time at all. Compare with"
+                " < or >. Only t, its multiples and its remainders can be compared with ==.",
+            )
+        return apply("not_equal", condition, 0)
+
+
+def _entry(target: Expr) -> tuple[Expr, Expr]:
+    """The symbol that it is, or is one entry of; and which entries of that it has."""
+    if not target.args:
+        return target, ONE
+    at = target.op.nests[0].sources[0].offset  # type: ignore[attr-defined]
+    return target.args[0], apply("equal", symbol("ramp", 0, target.args[0].size), at)
+
+
+def _of_whole_arrays(changes: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    found: dict[Expr, Expr] = {}
+    for target, value in changes.items():
+        state, is_own = _entry(target)
+        found[state] = where(is_own, value, found.get(state, state))
+    return found
 
 
 @functools.lru_cache(maxsize=1024)
@@ -119,138 +350,12 @@ def _finite(value: float, field: str) -> float:
     return value
 
 
-def _initial(
-    outline: Outline,
-    name: str,
-    source: Source | None,
-    scope: Scope,
-    inputs: dict[str, int],
-    constants: dict[str, float],
-) -> Expr:
-    own = symbol("input", inputs[name])
-    if source is None:
-        return own
-    field = f"model.states.{name}"
-    value = scope.of_parameters(source, field, "an initial value")
-    if value.number is not None:
-        constants[name] = _finite(value.number, field)
-    if value.number is not None or name in outline.state_columns:
-        return own
-    # In wrt the state is a variable of its own: it takes the expression's value, not its slope.
-    return apply("stop_gradient", value) + own if name in outline.wrt else value
-
-
-def _rates(outline: Outline, scope: Scope) -> list[Expr]:
-    rates = {
-        name: scope.parse(source, f"model.equations.{name}")
-        for (name, _), source in zip(outline.states, outline.equations, strict=True)
-    }
-    for at, (coefficients, source) in enumerate(outline.reactions):
-        rate = scope.parse(source, f"model.reactions[{at}].rate")
-        for name, coefficient in coefficients:
-            rates[name] += coefficient * rate
-    return list(rates.values())
-
-
-def _doses(outline: Outline, frame: Frame, scope: Scope, dynamics: Dynamics) -> list[Action]:
-    """Infusions are added to the rates."""
-    dosings = []
-    if outline.dosed_states:
-        dosings.append(doses.timeline(frame, [scope.names[y] for y in outline.dosed_states]))
-    for at, dose in enumerate(outline.series):
-        parts = {
-            part: frame.setting(f"series {at} {part}")
-            if source is None
-            else scope.of_parameters(source, f"{dose.field}.{part}", "a dose")
-            for part, source in dose.parts
-        }
-        dosings.append(doses.series(frame, scope.names[dose.state], parts))
-    for dosing in dosings:
-        for state, rate in dosing.infusions.items():
-            dynamics.rates[state.index] += rate
-    return [action for dosing in dosings for action in dosing.actions]
-
-
-def _timed_events(outline: Outline, frame: Frame, scope: Scope) -> list[Action]:
-    actions = []
-    for index, event in enumerate(outline.events):
-        if event.when is None:
-            at = (
-                frame.setting(f"event {index}")
-                if event.at is None
-                else scope.of_parameters(event.at, f"{event.field}.at", "an event's time")
-            )
-            actions.append(timed_event(frame, at, _effect(event, scope)))
-    return actions
-
-
-def _effect(event: EventOutline, scope: Scope) -> Effect:
-    assignments = {
-        scope.names[name]: scope.at_instant(scope.parse(source, f"{event.field}.set.{name}"))
-        for name, source in event.assignments
-    }
-    if (rules := event.rules) and rules.priority is not None:
-        rules = rules._replace(priority=scope.parse(rules.priority, f"{event.field}.priority"))
-    return Effect(assignments, event.stops, rules or EventRules())
-
-
-def _condition(event: EventOutline, frame: Frame, scope: Scope, latches: Latches) -> Expr:
-    field = f"{event.field}.when"
-    written = scope.parse(event.when or "", field)
-    if not event.rules and not written.kinds & {"state", "time"}:
-        raise JobError(
-            field, "it uses neither a state nor t, so it never turns true. For a time, use at."
-        )
-    if latches.moves(condition := latches.condition(with_instants(written, frame, latches))):
-        raise JobError(
-            field,
-            "a value that changes smoothly is equal to another for no time at all. Compare with"
-            " < or >. Only t, its multiples and its remainders can be compared with ==.",
-        )
-    return apply("not_equal", condition, 0)
-
-
-def _is_equality(node: Expr) -> bool:
-    """A test for NaN or for infinity is none."""
-    if node.op not in EQUALITIES:
-        return False
-    return node.args[0] is not node.args[1] and not math.isinf(node.args[1].number or 0)
-
-
-def _is_test_of_a_domain(node: Expr) -> bool:
-    """A test for NaN that can turn true on the way, and is no switch that a step would stop at."""
-    if node.op not in EQUALITIES or node.args[0] is not node.args[1]:
-        return False
-    return any(has_domain(part) and part.kinds & {"state", "time"} for part in walk([node]))
-
-
-_UNSEEN_JUMPS = {
-    _is_equality: "tests for equality something that wrt moves. Where the two are equal, the"
-    " derivative is only that of the branch taken. Use a value just beside it.",
-    _is_test_of_a_domain: "tests a root or a logarithm for NaN. If the rate jumps where that turns"
-    " NaN, the derivatives miss the jump. Compare its argument, as in where(x > 0, log(x), 0).",
-}
-
-
-def _equality_warnings(dynamics: Dynamics, fields: Sequence[str], wrt: Sequence[Expr]) -> list[str]:
-    if not (wrt and any(node.op in EQUALITIES for node in walk(dynamics.rates))):
-        return []
-    moved = _reached(dynamics, wrt)
-    return [
-        f"{field} {warning}"
-        for rate, field in zip(dynamics.rates, fields, strict=True)
-        for is_suspect, warning in _UNSEEN_JUMPS.items()
-        if not moved.isdisjoint(walk(filter(is_suspect, walk([rate]))))
-    ]
-
-
 def _reached(dynamics: Dynamics, wrt: Sequence[Expr]) -> set[Expr]:
-    """The inputs in `wrt`, and the states that they can reach."""
+    """The symbols in `wrt`, and the states that they can reach."""
     if not wrt:
         return set()
     readers: dict[Expr, list[Expr]] = {}
-    states = symbols("state", len(dynamics.rates))
-    for state, *pair in zip(states, dynamics.initial, dynamics.rates, strict=True):
+    for state, *pair in zip(dynamics.states, dynamics.initial, dynamics.rates, strict=True):
         for node in walk(pair):
             if not node.args:
                 readers.setdefault(node, []).append(state)

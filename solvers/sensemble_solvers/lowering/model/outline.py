@@ -1,5 +1,8 @@
 """The part of a job that decides its kernel: its names and expressions, without its numbers."""
 
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ... import limits
@@ -8,11 +11,16 @@ from ...spec import Job
 from ...spec.model_parts import EventRules
 from ...symbolic.formulas import Formula
 from ...symbolic.parser import Source
+from ...symbolic.shaped import Shape
 from ..ensemble.members import Members
 from ..events.doses import is_on_timeline
+from .declarations import Declarations, Pattern, source_of
+from .entries import array_name, expanded
 from .reactions import net_coefficients
 
 DOSE_PARTS = ("amount", "at", "every", "count", "duration")
+MOST_UNROLLED = 600
+"""Entries of a model's arrays, and operations on them. With more, all its arrays stay whole."""
 
 
 class SeriesOutline(NamedTuple):
@@ -38,6 +46,11 @@ class Outline(NamedTuple):
     states: tuple[tuple[str, Source | None], ...]
     """With the initial expression, or None where the initial value is a number."""
     parameters: tuple[str, ...]
+    constants: tuple[str, ...]
+    shapes: tuple[tuple[str, Shape], ...]
+    """Of the arrays among those three."""
+    patterns: tuple[tuple[str, Pattern], ...]
+    most_unrolled: int
     definitions: tuple[tuple[str, Source], ...]
     equations: tuple[Source, ...]
     """In the order of the states."""
@@ -47,24 +60,39 @@ class Outline(NamedTuple):
     """Those that get single doses of plain numbers."""
     series: tuple[SeriesOutline, ...]
     events: tuple[EventOutline, ...]
-    inputs: tuple[tuple[str, bool], ...]
-    """With whether it is linear between its points."""
+    inputs: tuple[tuple[str, bool, tuple[str, int] | None], ...]
+    """With whether it is linear; and, if parameters give its values, their name and number."""
     tables: tuple[tuple[str, bool], ...]
     """With whether it is cubic."""
     outputs: tuple[str, ...]
     kind: str
     wrt: tuple[str, ...]
-    state_columns: frozenset[str]
+    """Entry by entry."""
+    shared: tuple[str, ...]
+    is_forward: bool
+    """Whether shared parameters must be differentiated by in forward mode."""
+    varied: frozenset[str]
+    """The states and the arrays that have columns in the ensemble."""
+    partly_varied: frozenset[str]
+    end: Source | None
     terms: tuple[tuple[str, Source], ...]
     """The entries of `loss.sum`, each with its field."""
     integrand: Source | None
+    final: Source | None
     data: tuple[str, ...]
+    data_shapes: tuple[tuple[str, Shape], ...]
     is_fit: bool
     is_adjoint_fit: bool
     """Its kernel gives the loss's gradient, even if the loss is a sum of squares."""
 
 
-def outline(job: Job, members: Members, is_fit: bool) -> Outline:
+def outline(
+    job: Job,
+    members: Members,
+    declared: Declarations,
+    data_shapes: Mapping[str, Shape],
+    is_fit: bool,
+) -> Outline:
     """Check every name outside an expression, and leave the numbers behind."""
     model, analysis = job.model, job.analysis
     roles = _roles(job)
@@ -80,20 +108,32 @@ def outline(job: Job, members: Members, is_fit: bool) -> Outline:
             f"the state {missing!r} has no equation. Add one (0 if it only jumps), or make it a"
             " parameter.",
         )
-    _require(members.names, members.field, roles, "parameter", "state")
+    columns, shapes, shared = (
+        Counter(map(array_name, members.names)),
+        declared.shapes,
+        analysis.shared or [],
+    )
+    _require(list(columns), members.field, roles, "parameter", "state")
     _require(job.outputs or [], "outputs", roles, "state", "definition", "model input")
     _require(analysis.wrt or [], "analysis.wrt", roles, "parameter", "state")
-
-    state_columns = [name for name in members.names if name in model.states]
-    wrt = [] if analysis.kind == "solve" else analysis.wrt or [*model.parameters, *state_columns]
-    if analysis.kind != "solve" and not wrt:
+    _require(shared, "analysis.shared", roles, "parameter")
+    state_columns = [name for name in members.names if array_name(name) in model.states]
+    own = [name for name in model.parameters if name not in shared]
+    wrt = [] if analysis.kind == "solve" else analysis.wrt or [*own, *state_columns]
+    _require_common(shared, members.field, columns, wrt)
+    wrt = expanded(wrt, shapes, "analysis.wrt")
+    if analysis.kind != "solve" and not (wrt or shared):
         raise JobError(
             "analysis.wrt",
             "the model has no parameters. List the states whose initial values you mean.",
         )
     found = Outline(
-        states=tuple((name, _expression(value)) for name, value in model.states.items()),
+        states=tuple((name, _expression(source_of(x))) for name, x in model.states.items()),
         parameters=tuple(model.parameters),
+        constants=tuple(model.constants),
+        shapes=tuple(shapes.items()),
+        patterns=tuple(declared.patterns.items()),
+        most_unrolled=MOST_UNROLLED,
         definitions=tuple(model.definitions.items()),
         equations=tuple(model.equations.get(name, 0.0) for name in model.states),
         reactions=tuple(
@@ -103,15 +143,28 @@ def outline(job: Job, members: Members, is_fit: bool) -> Outline:
         dosed_states=tuple(sorted({dose.state for dose in model.doses if is_on_timeline(dose)})),
         series=_series(job, roles),
         events=_events(job, roles),
-        inputs=tuple((k, v.interpolation == "linear") for k, v in model.inputs.items()),
+        inputs=tuple(
+            (
+                k,
+                v.interpolation == "linear",
+                (v.values, len(v.times)) if isinstance(v.values, str) else None,
+            )
+            for k, v in model.inputs.items()
+        ),
         tables=tuple((k, v.slopes is not None) for k, v in model.tables.items()),
         outputs=tuple(job.outputs or model.states),
         kind=analysis.kind,
         wrt=tuple(wrt),
-        state_columns=frozenset(state_columns),
+        shared=tuple(shared),
+        is_forward=bool(shared) and analysis.mode == "forward",
+        varied=frozenset(name for name in columns if name in model.states or name in shapes),
+        partly_varied=frozenset(n for n in columns if columns[n] < math.prod(shapes.get(n, ()))),
+        end=_expression(job.time.end),
         terms=_terms(job),
         integrand=analysis.loss.integral if analysis.loss else None,
+        final=analysis.loss.final if analysis.loss else None,
         data=tuple(analysis.data or ()),
+        data_shapes=tuple(data_shapes.items()),
         is_fit=is_fit,
         is_adjoint_fit=is_fit and analysis.mode == "adjoint",
     )
@@ -119,7 +172,17 @@ def outline(job: Job, members: Members, is_fit: bool) -> Outline:
     return found
 
 
-def _expression(value: Source | None) -> Source | None:
+def _require_common(shared: list[str], field: str, columns: Iterable[str], wrt: list[str]) -> None:
+    if entry := next((name for name in shared if "[" in name), None):
+        reason = f"{entry!r} is one entry, and only whole arrays are shared."
+        raise JobError("analysis.shared", f"{reason} List {array_name(entry)}.")
+    for place, names in ((field, columns), ("analysis.wrt", wrt)) if shared else ():
+        if both := next((name for name in map(array_name, names) if name in shared), None):
+            reason = f"{both!r} is shared, so no member has its own."
+            raise JobError(place, f"{reason} Remove it here, or from analysis.shared.")
+
+
+def _expression(value: object) -> Source | None:
     return value if isinstance(value, str | Formula) else None
 
 
@@ -162,6 +225,7 @@ def _roles(job: Job) -> dict[str, str]:
     sections = (
         ("model.states", "state", job.model.states),
         ("model.parameters", "parameter", job.model.parameters),
+        ("model.constants", "constant", job.model.constants),
         ("model.definitions", "definition", job.model.definitions),
         ("model.inputs", "model input", job.model.inputs),
         ("analysis.data", "data column", job.analysis.data or {}),
@@ -179,7 +243,7 @@ def _roles(job: Job) -> dict[str, str]:
 
 def _require(names: list[str], field: str, roles: dict[str, str], *allowed: str) -> None:
     for name in names:
-        if (role := roles.get(name)) not in allowed:
+        if (role := roles.get(array_name(name))) not in allowed:
             known = [other for other in roles if roles[other] in allowed]
             cause = f"{name!r} is a {role}" if role else f"unknown name {quote(name)}"
             wanted = " or a ".join(allowed)

@@ -6,10 +6,11 @@ operations can make such a feature out of smooth states, so the argument of each
 step, and may change only by so much of the operation's own scale.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from ...memo import cached_property
 from ...symbolic.bounds import LENGTH, Motion, Stretch, spread
+from ...symbolic.contraction import Contraction
 from ...symbolic.derivatives import tangents
 from ...symbolic.functions import RULES
 from ...symbolic.graph import (
@@ -18,6 +19,7 @@ from ...symbolic.graph import (
     ZERO,
     Expr,
     any_of,
+    anywhere,
     apply,
     evaluate,
     is_finite,
@@ -55,11 +57,11 @@ _FIRST_HOP = 1e-14
 
 
 def is_unresolved(
-    frame: Frame, rates: Sequence[Expr], motion: Motion, varied: Collection[Expr]
+    frame: Frame, rates: Mapping[Expr, Expr], motion: Motion, varied: Collection[Expr]
 ) -> Expr:
-    """`varied` has the inputs and the states that have derivatives."""
+    """`rates` go by state. `varied` has the inputs and the states that have derivatives."""
     tests = _Tests(frame, rates, motion, varied)
-    found = {node: test for node in walk(rates) if (test := tests.of(node)) is not ZERO}
+    found = {node: test for node in walk(rates.values()) if (test := tests.of(node)) is not ZERO}
     used = tests.conditions_of_use() if found else {}
     unresolved = dict.fromkeys(used.get(node, ZERO) & test for node, test in found.items())
     return any_of(unresolved) | tests.is_aliased()
@@ -69,16 +71,17 @@ class _Tests:
     """Each is false where its bounds are NaN."""
 
     def __init__(
-        self, frame: Frame, rates: Sequence[Expr], motion: Motion, varied: Collection[Expr]
+        self, frame: Frame, rates: Mapping[Expr, Expr], motion: Motion, varied: Collection[Expr]
     ) -> None:
-        self._frame, self._rates, self._motion = frame, rates, motion
+        self._frame, self._rate_of, self._motion = frame, rates, motion
+        self._rates = list(rates.values())
         self._stretch = Stretch(motion, lambda: frame.direction, has_remainder=False)
         self._varied = varied
-        self._driven = {y for y in motion.states if motion.moves(rates[y.index])}
+        self._driven = {y for y in motion.states if motion.moves(rates[y])}
 
     def of(self, node: Expr) -> Expr:
         moves = self._motion.moves
-        if node.op not in RULES or not moves(node):
+        if node.op not in RULES or not moves(node) or node in self._in_hidden_layers:
             return ZERO
         first, last = node.args[0], node.args[-1]
         if node.op in _EXPONENTIALS:
@@ -102,7 +105,7 @@ class _Tests:
     def is_aliased(self) -> Expr:
         """Whether the stages sample a wave that matters too rarely to estimate its error."""
         frame, states = self._frame, self._motion.states
-        rates = [self._rates[y.index] for y in states]
+        rates = [self._rate_of[y] for y in states]
         if not self._fast_waves(rates, ZERO):
             return ZERO
         sizes = [frame.atol(y) + frame.rtol * apply("abs", y) for y in states]
@@ -148,6 +151,8 @@ class _Tests:
                 ]
             for arg, condition in zip(node.args, conditions, strict=True):
                 if (use := used[node] & condition) is not ZERO:
+                    is_moved = isinstance(node.op, Contraction) or use.size > arg.size
+                    use = anywhere(use) if is_moved else use
                     before = used.get(arg, ZERO)
                     used[arg] = (
                         ONE if ONE in (before, use) else use if use is before else before | use
@@ -216,6 +221,17 @@ class _Tests:
         return ~is_zero(substitute([x], dict.fromkeys(own, ZERO))[0])
 
     @cached_property
+    def _in_hidden_layers(self) -> set[Expr]:
+        """After a matrix product of curved values, bounds are many times too wide to be of use."""
+        found: set[Expr] = set()
+        for node in walk(rate for rate in self._rates if rate.has_arrays):
+            nests = node.op.nests if isinstance(node.op, Contraction) else ()
+            is_dense = any(nest.sources[1:] and not nest.target.table for nest in nests)
+            if (is_dense and not self._motion.is_affine(node)) or not found.isdisjoint(node.args):
+                found.add(node)
+        return found
+
+    @cached_property
     def _within_functions(self) -> set[Expr]:
         """The zero of any of these may be cancelled from afar, as in 1/x * sin(x)."""
         functions = (n for n in walk(self._rates) if n.op in RULES and n.op not in _ALGEBRAIC)
@@ -263,6 +279,7 @@ class _Tests:
             if node.op == "pow" and self._motion.moves(node.args[1]):
                 return frozenset({"exp"})
             is_open = node.op in _ALGEBRAIC or node.op in ("where", "guarded")
+            is_open |= isinstance(node.op, Contraction)
             return frozenset[str]().union(*args) if is_open else frozenset({node.op})
 
         return evaluate([root], own, own)[0]

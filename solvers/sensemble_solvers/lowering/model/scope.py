@@ -1,28 +1,46 @@
-"""What each name of a model means in an expression."""
+"""What each name of a model means in an expression.
 
-import graphlib
+A model's arrays are either all unrolled, or all kept whole. The blocks of a value are then its
+entries, or the one array.
+"""
+
+import math
 from collections.abc import Mapping
 from functools import partial
 
-from ...errors import JobError
+from ...errors import JobError, quote
+from ...symbolic import shaped
 from ...symbolic.functions import FUNCTIONS, Function
-from ...symbolic.graph import TIME, ZERO, Expr, Substitution, symbols
-from ...symbolic.parser import Source, names_in, parse
+from ...symbolic.graph import TIME, ZERO, Expr, Substitution, apply, summed, symbol, where
+from ...symbolic.parser import Source, as_number, parse_array
+from ...symbolic.shaped import Value, shape_of
+from ...symbolic.unrolling import Unroller
 from ..curves import Stretch, curve_at
 from ..frame import Frame
+from .declarations import with_axes
+from .definitions import in_order_of_use
+from .entries import array_name, position
 from .outline import Outline
+from .storage import Storage
 
 
 class Scope:
-    def __init__(self, outline: Outline, frame: Frame) -> None:
-        states, parameters = [name for name, _ in outline.states], outline.parameters
-        self.names = dict(zip(states, symbols("state", len(states)), strict=True))
-        self.names |= zip(parameters, symbols("input", len(parameters)), strict=True)
-        self._just_after = Substitution({})
-        for name, is_linear in outline.inputs:
-            stretch = Stretch(frame, f"inputs.{name}")
-            self.names[name] = curve_at(TIME, stretch, int(is_linear))
-            self._just_after.replace(stretch.cell(TIME), stretch.cell(TIME + frame.slack))
+    def __init__(
+        self, outline: Outline, frame: Frame, storage: Storage, unroller: Unroller | None
+    ) -> None:
+        self._unroll, shapes, patterns = unroller, dict(outline.shapes), dict(outline.patterns)
+        self.names: dict[str, Value] = {}
+        first = 0
+        for name, _ in outline.states:
+            size = math.prod(shape := shapes.get(name, ()))
+            self.names[name], first = (
+                shaped.shaped(symbol("state", first, size), shape),
+                first + size,
+            )
+        for name in (*outline.parameters, *outline.constants):
+            self.names[name] = with_axes(
+                storage.leaves[name], shapes.get(name, ()), patterns.get(name)
+            )
         self._functions = FUNCTIONS | {
             name: Function(
                 partial(
@@ -31,43 +49,90 @@ class Scope:
             )
             for name, is_cubic in outline.tables
         }
-        self._has_inputs = bool(outline.inputs)
-        self._define(dict(outline.definitions))
+        self._just_after, self._has_inputs = Substitution({}), bool(outline.inputs)
+        for name, is_linear, controls in outline.inputs:
+            stretch = Stretch(frame, f"inputs.{name}")
+            self._just_after.replace(stretch.cell(TIME), stretch.cell(TIME + frame.slack))
+            self.names[name] = curve_at(TIME, stretch, int(is_linear))
+            if controls:
+                self.names[name] = self._controlled(name, stretch, is_linear, *controls)
+        sources = dict(outline.definitions)
+        order = in_order_of_use(sources, self.names)
+        # Those not yet parsed are never read, but a misspelling can be matched against them.
+        self.names |= dict.fromkeys(sources, ZERO)
+        for name in order:
+            self.names[name] = self._array(sources[name], f"model.definitions.{name}")
 
-    def parse(self, source: Source, field: str, more: Mapping[str, Expr] | None = None) -> Expr:
-        return parse(source, field, {**self.names, **more} if more else self.names, self._functions)
+    def parse(self, source: Source, field: str, more: Mapping[str, Value] | None = None) -> Expr:
+        """One number."""
+        return self.blocks(as_number(self._array(source, field, more), source, field))[0]
+
+    def parse_for(self, name: str, source: Source, field: str) -> list[Expr]:
+        """A value for each block of that state, or for that one entry."""
+        value = self._array(source, field)
+        shape = () if "[" in name else shape_of(self.names[name])
+        try:
+            return self.blocks(
+                shaped.broadcast_to(value, shape) if shape or shape_of(value) else value
+            )
+        except shaped.ShapeError:
+            remedy = "Make them agree." if shape else "Members' values go in ensemble."
+            both = f"has the shape {shape_of(value)}, and {name} has the shape {shape}"
+            raise JobError(field, f"{quote(source)} {both}. {remedy}") from None
 
     def of_parameters(self, source: Source, field: str, what: str) -> Expr:
-        value = self.parse(source, field)
-        if value.kinds & {"state", "time"}:
-            raise JobError(
-                field,
-                f"{what} cannot depend on a state or on t, even through a definition."
-                " Write it in terms of parameters.",
-            )
-        return value
+        return require_fixed(self.parse(source, field), field, what)
+
+    def blocks(self, value: Value) -> list[Expr]:
+        """A scalar may stand in for a whole array."""
+        if self._unroll:
+            return self._unroll(shaped.flat(value), math.prod(shape_of(value)))
+        return [shaped.flat(value)]
+
+    def sizes(self, value: Value) -> list[int]:
+        """Of its blocks."""
+        size = math.prod(shape_of(value))
+        return [1] * size if self._unroll else [size]
+
+    def named(self, reference: str, field: str) -> Value:
+        """An array, a number or one entry."""
+        value = self.names[array_name(reference)]
+        at = position(reference, shape_of(value), field)
+        return value if at is None else shaped.index(shaped.reshape(value, -1), (at,))
 
     def at_instant(self, value: Expr) -> Expr:
         """For a time that is an input's own but for rounding, read the input after its step."""
         return self._just_after([value])[0] if self._has_inputs else value
 
-    def _define(self, sources: dict[str, Source]) -> None:
-        """Add the definitions, each after those that it uses."""
-        known = {*sources, *self.names}
-        uses = {
-            name: [x for x in names_in(source, f"model.definitions.{name}", known) if x in sources]
-            for name, source in sources.items()
-        }
-        try:
-            order = list(graphlib.TopologicalSorter(uses).static_order())
-        except graphlib.CycleError as error:
-            cycle = error.args[1][::-1]
-            raise JobError(
-                f"model.definitions.{cycle[0]}",
-                f"the definitions form a circle: {' -> '.join(cycle)}. Make one of them a state,"
-                " or solve for it.",
-            ) from None
-        # Those not yet parsed are never read, but a misspelling can be matched against them.
-        self.names |= dict.fromkeys(sources, ZERO)
-        for name in order:
-            self.names[name] = self.parse(sources[name], f"model.definitions.{name}")
+    def _array(self, source: Source, field: str, more: Mapping[str, Value] | None = None) -> Value:
+        names = {**self.names, **more} if more else self.names
+        value = parse_array(source, field, names, self._functions)
+        if isinstance(value, shaped.Sparse):
+            raise JobError(field, "a sparse matrix can only be multiplied. Write it beside an @.")
+        return value
+
+    def _controlled(
+        self, name: str, stretch: Stretch, is_linear: bool, source: str, count: int
+    ) -> Expr:
+        """Its stretch has the curve whose values are 0, 1, 2 and so on."""
+        field = f"model.inputs.{name}.values"
+        if shape_of(values := self._array(source, field)) != (count,):
+            both = f"has the shape {shape_of(values)}, and times has the shape {(count,)}"
+            raise JobError(field, f"{quote(source)} {both}. Give a value for each time.")
+        array = require_fixed(shaped.flat(values), field, "an input's values")
+        anchor, lower, slope = (stretch.column(at, stretch.cell(TIME)) for at in range(3))
+        low, high = (
+            summed(where(apply("equal", symbol("ramp", 0, count), at), array, 0), count)
+            for at in (lower, lower + 1)
+        )
+        return low + (high - low) * slope * (TIME - anchor) if is_linear else low
+
+
+def require_fixed(value: Expr, field: str, what: str) -> Expr:
+    if value.kinds & {"state", "time"}:
+        raise JobError(
+            field,
+            f"{what} cannot depend on a state or on t, even through a definition."
+            " Write it in terms of parameters.",
+        )
+    return value

@@ -16,7 +16,7 @@ class Record:
     def __init__(self, env: Environment, address: Lanes) -> None:
         self._code, self._address, self.bytes = env.code, address, 0
         self._lengths: dict[int, int] = {}
-        code, states = env.code, len(env.problem.rates)
+        code, states = env.code, env.problem.state_count
         self.is_jump, self.lanes = self._cell(INDEX), self._cell(code.mask)
         self.t, self.t_new, self.t_stop = (self._cell(code.real) for _ in range(3))
         self.saves_before = self._cell(code.whole)

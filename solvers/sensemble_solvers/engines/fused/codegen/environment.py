@@ -14,7 +14,7 @@ class Environment:
         self.arguments = Arguments(code, problem)
         self.direction, self.origin = code.cell(code.real), code.cell(code.real)
         self.discrete_count = len(problem.jumps.initial) if problem.jumps else 0
-        states = len(problem.rates) if problem.jumps else 0
+        states = problem.state_count if problem.jumps else 0
         self.arrays: dict[str, Array] = {
             "input": code.array(problem.input_count),
             "discrete": code.array(self.discrete_count),
@@ -25,7 +25,7 @@ class Environment:
         }
         looks_within = problem.has_roots or problem.guard is not ZERO
         for kind in ("state_before", "slope_before", "slope", "remainder", "error"):
-            self.arrays[kind] = code.array(len(problem.rates) if looks_within else 0)
+            self.arrays[kind] = code.array(problem.state_count if looks_within else 0)
         self.inputs, self.discrete = self.arrays["input"], self.arrays["discrete"]
         self.steady = SteadyParts(code)
 

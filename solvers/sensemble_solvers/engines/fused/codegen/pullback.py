@@ -83,7 +83,7 @@ class Reverse:
                 moved.add(node)
         self.constants = [node for node in pulled if node in moved and pulled[node] is not ZERO]
         self.pending, self.totals = (env.code.array(len(self.constants)) for _ in range(2))
-        states = symbols("state", len(env.problem.rates))
+        states = symbols("state", env.problem.state_count)
         found = env.steady.read([pulled.get(node, ZERO) for node in states + self.constants], hot)
         sums = [(root, partial(self._add, at)) for at, root in enumerate(found[len(states) :])]
         self._program = Program(env, [*stores(found[: len(states)]), *sums], hot=hot)

@@ -150,7 +150,7 @@ class Forward:
         self._env, self._name, self._rows = env, env.code.unique(name), len(roots) // layers
         self._layer_size = self._rows * (1 + (directions.most if directions else 0))
         self._layers = layers
-        self._states, self._directions = len(env.problem.rates), directions
+        self._states, self._directions = env.problem.state_count, directions
         once, each = list(roots), []
         if directions:
             moves = {

@@ -21,7 +21,7 @@ class System:
 
     def __init__(self, env: Environment, directions: Directions | None = None) -> None:
         self.env, self.code, self.problem = env, env.code, env.problem
-        self.directions, self.states = directions, len(env.problem.rates)
+        self.directions, self.states = directions, env.problem.state_count
         self.most_blocks = 1 + (directions.most if directions else 0)
 
     def blocks(self) -> Index:

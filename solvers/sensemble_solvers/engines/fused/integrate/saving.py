@@ -17,7 +17,7 @@ class SaveAt:
         code, problem = system.code, system.problem
         self._system, self._env, self._code = system, system.env, code
         self._arguments, self._objective = system.env.arguments, problem.objective
-        self._outputs, self._columns = len(problem.outputs), system.most_blocks - 1
+        self._outputs, self._columns = problem.output_count, system.most_blocks - 1
         self.cursor, self.reached = code.cell(code.whole), code.cell(code.whole)
         """How many save times it has dealt with, and how many of those it got to."""
         self._next, self._flaw = code.cell(code.real), code.cell(code.real)

@@ -92,12 +92,12 @@ class ErrorControlTangents:
 
     def offset(self, y: Array) -> None:
         if self._moves_start:
-            code, states = self._env.code, len(self._env.problem.rates)
+            code, states = self._env.code, self._env.problem.state_count
             for at in code.count(0, states):
                 y[at + 2 * states] = code.where(y[at + states].equals(0), 0.0, self._weight(at))
 
     def disturb(self, y: Array, lanes: Lanes, control: StepControl, norm: Norm) -> None:
-        states, steep = len(self._env.problem.rates), is_steep(walk(self._env.problem.rates))
+        states, steep = self._env.problem.state_count, is_steep(walk(self._env.problem.rates))
         for at in self._env.code.count(0, states):
             tangent = y[at + states]
             change = control.dither(y[at], tangent, norm.rtol.value, norm.atol[at], steep)

@@ -72,7 +72,7 @@ class SparseMatrix:
     """
 
     def __init__(self, code: Code, problem: Problem) -> None:
-        self._code, size = code, len(problem.rates)
+        self._code, size = code, problem.state_count
         self.name = code.unique("matrix")
         entries = {at: entry for at, entry in problem.linearisation.items() if at[1] < size}
         by_time = [problem.linearisation.get((row, size), ZERO) for row in range(size)]

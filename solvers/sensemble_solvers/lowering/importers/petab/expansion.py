@@ -60,7 +60,7 @@ class Experiments(Layout):
     def rows(self, span: slice) -> Any:
         return np.tile(np.arange(self.count), span.stop - span.start)
 
-    def outputs(self, inner: tuple[str, ...]) -> list[str]:
+    def outputs(self, inner: list[str]) -> list[str]:
         return ["simulation"]
 
     def shapes(self, inner: Shapes) -> Shapes:

@@ -36,7 +36,7 @@ def reason_for_series(problem: Problem, order: int) -> str | None:
     if problem.wrt or not any(map(_is_function, nodes)):
         return None
     series = sum(count * order**2 / 2 if count else order for count in products)
-    stages = len(DOP853.stages) * problem.operations + _OPERATIONS_FOR_A_STATE * len(problem.rates)
+    stages = len(DOP853.stages) * problem.operations + _OPERATIONS_FOR_A_STATE * problem.state_count
     if series + 2 * problem.operations > _WORTH_THE_CHANGE * stages:
         return None
     return "it evaluates each power and exponential once a step"

@@ -41,7 +41,7 @@ NARROW_LANES = (4, 8)
 
 def lane_count(problem: Problem, adjoint: bool, dtype: str) -> int:
     """A very small system waits on its own results, so a second vector fills the gaps."""
-    components = len(problem.rates) * (2 if adjoint else 1 + len(problem.wrt))
+    components = problem.state_count * (2 if adjoint else 1 + len(problem.wrt))
     vectors = 2 if components <= _MOST_COMPONENTS_FOR_TWO_VECTORS else 1
     return vectors * host().vector_bytes // np.dtype(dtype).itemsize
 

@@ -15,7 +15,7 @@ _MOST_WORDS_BY_VALUE = 4096 // 8
 
 
 def write_threads(problem: Problem, method: str, adjoint: bool, dtype: str) -> ThreadCode:
-    components = len(problem.rates) * (3 if adjoint else 1 + len(problem.wrt))
+    components = problem.state_count * (3 if adjoint else 1 + len(problem.wrt))
     if components <= _MOST_COMPONENTS_IN_REGISTERS:
         words = word_count(problem)
         code = ThreadCode(dtype, True, words if words <= _MOST_WORDS_BY_VALUE else 0)
