@@ -1,6 +1,7 @@
 """The core that engines see: a `Problem` is compiled, and a `Batch` is what its kernel is given."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .memo import cached_property
+from .symbolic.colouring import compressed_jacobian, is_sparse_enough
 from .symbolic.contraction import Contraction
-from .symbolic.derivatives import sparse_jacobian
+from .symbolic.derivatives import sparse_jacobian, tangents
 from .symbolic.directions import Directions
 from .symbolic.functions import RULES, is_small_power
 from .symbolic.graph import (
+    ONE,
     TIME,
     ZERO,
     Expr,
@@ -214,6 +217,25 @@ class Problem:
             if node.args and moves(node) and not is_bounded:
                 unbounded.add(node)
         return {at: where(is_finite(x), x, 0) if x in unbounded else x for at, x in found.items()}
+
+    @cached_property
+    def linearised(self) -> tuple[Sequence[Expr], dict[tuple[int, int], int], Sequence[Expr]]:
+        """Blocks of the same; the place in them of each row and column; the blocks by time."""
+        size = self.state_count
+        if not self.has_arrays:
+            entries = {at: entry for at, entry in self.linearisation.items() if at[1] < size}
+            by_time = [self.linearisation.get((row, size), ZERO) for row in range(size)]
+            return list(entries.values()), dict(zip(entries, itertools.count())), by_time
+        blocks, places = compressed_jacobian(self.rates, self.states)
+        values, by_time = (
+            [where(is_finite(x), x, 0) for x in roots]
+            for roots in (blocks, tangents(self.rates, {TIME: ONE}))
+        )
+        return filled(values, blocks), places, by_time
+
+    @cached_property
+    def has_sparse_jacobian(self) -> bool:
+        return not self.has_arrays or is_sparse_enough(self.rates, self.states)
 
     def result_shapes(self, save_count: int) -> dict[str, tuple[int, ...]]:
         """One member's share of each floating-point array that a kernel returns."""

@@ -39,7 +39,9 @@ class Passes:
     def run(self) -> Tally:
         batch, may_repeat = self.batch, len(self.methods) > 1
         if may_repeat:
-            batch = batch.but(patience=patience(self._task.problem, batch.max_steps))
+            batch = batch.but(
+                patience=patience(self._task.problem, batch.max_steps, self._engine.has_sparse_lu)
+            )
         self._pass(0, batch)
         method = self.space.zeros_like(self.arrays["status"])
         found = tally(self.space, self.arrays, method)

@@ -126,7 +126,9 @@ def test_refusal(parts, field, words):
 
 
 def test_several_faults_are_reported_together():
-    with pytest.raises(JobError, match=r"(?s)model: it is missing.*\ntime\.start: expected a number"):
+    with pytest.raises(
+        JobError, match=r"(?s)model: it is missing.*\ntime\.start: expected a number"
+    ):
         Job(time={"start": "soon"})
 
 

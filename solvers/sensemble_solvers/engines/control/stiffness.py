@@ -21,12 +21,14 @@ _VOTES = 3
 _STEPS_BETWEEN_VOTES, _FEWEST_STEPS_BETWEEN_LOOKS = 2, 6
 _SHARE_OF_BOUNDARY = 0.5
 _STEPS_WORTH_A_STIFF_SOLVE = 1000
+_MOST_COST_OF_A_SPARSE_STEP = 20
 _NEARLY_AS_FAR = 0.99
 
 
-def patience(problem: Problem, max_steps: int) -> float:
-    """A stiff step costs more beside an explicit one as the matrix grows."""
-    return min(_STEPS_WORTH_A_STIFF_SOLVE * max(1, problem.state_count / 20), max_steps)
+def patience(problem: Problem, max_steps: int, has_sparse_lu: bool = False) -> float:
+    """A stiff step costs more beside an explicit one as the matrix grows, unless it is sparse."""
+    most = _MOST_COST_OF_A_SPARSE_STEP if has_sparse_lu and problem.has_arrays else math.inf
+    return min(_STEPS_WORTH_A_STIFF_SOLVE * min(max(1, problem.state_count / 20), most), max_steps)
 
 
 def needs_stiff_method(xp: Any, status: Any, steps: Any, t_final: Any, start: Any, end: Any) -> Any:

@@ -35,14 +35,18 @@ class FusedEngine(Engine):
     name = "fused"
     methods = tuple(METHODS)
     stiff_methods = tuple(name for name, tableau in METHODS.items() if tableau.is_stiff)
+    unrolled_methods = ("taylor",)
     modes = ("forward", "adjoint")
     second_opinions = ("dop853", "tsit5", "rodas5p", "rodas4")
     reports_regularly = compiles_quickly = has_sparse_lu = True
 
     def capabilities(self, device: str) -> Capabilities:
         if devices.is_host(device):
-            return Capabilities(has_lanes=True)
+            return Capabilities(has_lanes=True, has_arrays=True)
         return Capabilities(most_components=_MOST_COMPONENTS_ON_A_CARD)
+
+    def can_factorise(self, task: Task) -> bool:
+        return task.problem.has_sparse_jacobian
 
     def may_have_accelerators(self) -> bool:
         return driver.library() is not None
@@ -100,8 +104,10 @@ class FusedEngine(Engine):
         method, reasons = explicit_method(task, "dop853")
         if task.job.solver.method == "auto":
             may_expand = method == "dop853" and devices.is_host(device)
-            if task.is_stiff_at_defaults:
-                method = self.stiff_method(task, device)
+            if not (stiff := self.stiff_method(task, device)):
+                reasons.append("no stiff method: the Jacobian is too large and too dense")
+            elif task.is_stiff_at_defaults:
+                method = stiff
                 reasons = [f"{method}: the problem is stiff at its nominal parameters"]
             elif may_expand and (
                 why_so := reason_for_series(task.problem, METHODS["taylor"].order)
@@ -110,12 +116,16 @@ class FusedEngine(Engine):
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         return Route(self.name, method, mode, device, task.dtype, reasons + why)
 
-    def stiff_method(self, task: Task, device: str) -> str:
+    def stiff_method(self, task: Task, device: str) -> str | None:
+        if not self.can_factorise(task):
+            return None
         return "rodas5p" if task.dtype == "float64" else "rodas4"
 
     def traced(
         self, task: Task, route: Route, methods: Sequence[str], is_wide: bool
     ) -> Traced | None:
+        if task.problem.has_arrays or task.outline.shared or task.equations.end:
+            return None
         if devices.is_host(route.device):
             from .targets.cpu.traced import native_call
 
@@ -152,10 +162,14 @@ class FusedEngine(Engine):
             kind = (route.method, route.mode == "adjoint", route.dtype)
             return CudaKernel(driver.card_of(route.device), task.problem, *kind)
         with LOADING:
+            from .targets.cpu.arrays import ArrayKernel
             from .targets.cpu.grouping import GroupedAdjoint
             from .targets.cpu.launcher import CpuKernel
 
             self.warm_up()
+        if task.problem.has_arrays:
+            kind = (route.method, route.mode == "adjoint", route.dtype)
+            return ArrayKernel(task.problem, *kind, task.members.size)
         if route.mode == "adjoint":
             return GroupedAdjoint(task.problem, route.method, route.dtype, most_lanes)
         return CpuKernel(task.problem, route.method, False, route.dtype, most_lanes)

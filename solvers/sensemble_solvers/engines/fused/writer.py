@@ -1,9 +1,8 @@
 """From a problem to the code of its kernel."""
 
-from typing import TypeVar
-
 from ...problem import Problem
 from .adjoint.sweep import Adjoint
+from .codegen.common import Exchange
 from .codegen.environment import Environment
 from .codegen.layout import ENTRY
 from .integrate.integrator import Integrator
@@ -12,15 +11,13 @@ from .integrate.tangents import ErrorControlTangents, ForwardSeeds
 from .ir.code import Code
 from .steppers.families import stepper_for
 
-Target = TypeVar("Target", bound=Code)
 
-
-def write_kernel(code: Target, problem: Problem, method: str, adjoint: bool) -> Target:
+def write_kernel(code: Code, problem: Problem, method: str, adjoint: bool) -> Exchange:
     """`code` is empty, and its class decides which processor the kernel is for."""
-    stepper = stepper_for(method)
+    stepper, written = stepper_for(method), []
 
     def body() -> None:
-        env = Environment(code, problem)
+        written.append(env := Environment(code, problem))
         if adjoint:
             Adjoint(
                 env, stepper, Integrator(env, stepper, ErrorControlTangents(env))
@@ -30,4 +27,4 @@ def write_kernel(code: Target, problem: Problem, method: str, adjoint: bool) -> 
             solve(env, Integrator(env, stepper, ForwardSeeds(env) if problem.wrt else None))
 
     code.entry(ENTRY, body)
-    return code
+    return written[0].common.exchange

@@ -22,10 +22,14 @@ from ..codegen.pullback import Pullback, Reverse
 from ..codegen.routines import Forward, refresh
 from ..integrate.integrator import Integrator, Taken
 from ..integrate.scheduling import scheduler_for
+from ..ir.accumulator import all_finite
 from ..ir.code import Array
 from ..ir.values import Lanes
 from ..steppers.protocol import Stepper
 from .tape import UNKNOWN, Record, Tape
+
+SPOILT = 100
+"""A status that no result has: the member must be solved again, alone."""
 
 
 class Adjoint:
@@ -50,7 +54,7 @@ class Adjoint:
             go_on_if(occupied.any() & self._env.arguments.is_wanted)
             self._integrator.begin(code.constant(code.mask, True), occupied)
             code.subroutine("sweep", self._sweep, occupied)
-            code.subroutine("conclude", self._conclude, occupied)
+            code.subroutine("conclude", self._conclude, occupied, scheduler.last_turn.value)
             scheduler.release(occupied, self._status.value)
 
     def _sweep(self, occupied: Lanes) -> None:
@@ -116,30 +120,46 @@ class Adjoint:
         self._integrator.finish(occupied)
         self._status.value, self._loss.value = state.status.value, save_at.totals[0]
         self._saves_left.value = save_at.reached.value
+        has_failed = self._status.value > Status.STOPPED
+        self._pullback.counted.value = (
+            occupied & ~has_failed if self._env.problem.shared else occupied
+        )
         self._code.clear(self._cotangent, self._system.states)
         if self._objective.final is not ZERO:
             final = self._pullback.routine("final", [self._objective.final])
+            self._pullback.only(occupied)
             final(state.t.value, state.y, self._one, self._cotangent)
-            self._pullback.commit(occupied)
         self._pull_saves(saves_before, lambda _: state.y, self._add_to_cotangent)
 
-    def _conclude(self, occupied: Lanes) -> None:
+    def _conclude(self, occupied: Lanes, turn: Lanes) -> None:
         code, env, pullback = self._code, self._env, self._pullback
         start, count = env.arguments.setting("start"), len(env.problem.wrt)
         first = Forward(env, "plain_initial", env.problem.initial)(start, self._pulled)
         self._saves_left.update(self._status.value.equals(GAVE_UP), 0)
         self._pull_saves(code.constant(code.whole, 0), lambda _: first, self._add_to_cotangent)
+        pullback.only(occupied)
         pullback.routine("initial", env.problem.initial)(
             start, first, self._cotangent, self._pulled
         )
-        pullback.commit(occupied)
         loss, gradient = self._loss.value, pullback.gradient()
         for at in code.count(0, count):
-            gradient.update(at, loss.differs(loss), math.nan)
-        is_flawed = (self._status.value <= Status.STOPPED) & ~code.all_finite(gradient, count)
+            gradient.update(at, loss.differs(loss) | ~pullback.counted.value, math.nan)
+        is_flawed = (self._status.value <= Status.STOPPED) & ~all_finite(code, gradient, count)
         self._status.update(is_flawed, Status.NOT_FINITE.value)
-        env.arguments.write_rows("gradient", gradient, count, only=occupied)
+        if env.problem.shared:
+            self._share(is_flawed, turn)
+        if count:
+            env.arguments.write_rows("gradient", gradient, count, only=occupied)
         env.arguments.write("status", self._status.value.to("i8"), occupied)
+
+    def _share(self, is_flawed: Lanes, turn: Lanes) -> None:
+        """One member that failed on the way back has spoilt the sum of all in the lanes."""
+        code, counted = self._code, self._pullback.counted.value
+        is_sound = self._pullback.shared_is_finite() & ~(counted & is_flawed).any()
+        with code.when(is_sound):
+            self._pullback.add_shared(turn / self._env.arguments.word("share"))
+        with code.when(~is_sound):
+            self._status.update(counted, SPOILT if code.lanes > 1 else Status.NOT_FINITE.value)
 
     def _reverse_segment(self) -> None:
         code, length = self._code, self._tape.length.value
@@ -156,9 +176,9 @@ class Adjoint:
         code.copy_array(env.discrete, record.discrete, env.discrete_count)
         code.copy_array(env.arrays["slip"], record.slip, states * env.problem.needs_slip)
         refresh(env, after_jump=True)
+        self._pullback.only(record.lanes.value)
         routine(record.t.value, record.y, self._cotangent, self._pulled)
         self._system.update(record.lanes.value, self._cotangent, self._pulled)
-        self._pullback.commit(record.lanes.value)
 
     def _reverse_step(self, record: Record) -> None:
         code, system, lanes = self._code, self._system, record.lanes.value
@@ -189,9 +209,10 @@ class Adjoint:
                 for i in system.components():
                     self._cotangent.update(i, is_cut, 0)
             self._pull_saves(record.saves_before.value, state_at, add)
+            self._pullback.only(uses_dense)
             step.seed(by_part, uses_dense)
+        self._pullback.only(lanes)
         step.pull_back(self._cotangent, lanes)
-        self._pullback.commit(lanes)
         with code.when(any_dense):
             code.subroutine("clear_seeds", self._clear_seeds, last=True)
 
@@ -216,8 +237,8 @@ class Adjoint:
             time = save_at.time_at(left.value)
             y = state_at(time)
             counts = due & save_at.load_data(left.value, y)
+            self._pullback.only(counts)
             self._pull_term(time, y, self._one, self._pulled)
-            self._pullback.commit(counts)
             add(time, counts, self._pulled)
 
     @cached_property

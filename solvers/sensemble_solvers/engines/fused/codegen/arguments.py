@@ -36,6 +36,9 @@ class Arguments:
         within = code.minimum(code.maximum(index, 0), last).to("i32").to("i64")
         return (address + within * self._scalar.bytes).load(code.real)
 
+    def address(self, name: str) -> Lanes:
+        return self._array(name)[0]
+
     def setting(self, name: str) -> Lanes:
         return self.word_address(name).load(self._scalar).spread()
 

@@ -5,6 +5,7 @@ from ....symbolic.graph import ZERO
 from ..ir.code import Array, Code
 from ..ir.values import Lanes
 from .arguments import Arguments
+from .common import CommonValues
 from .steady import SteadyParts
 
 
@@ -27,7 +28,7 @@ class Environment:
         for kind in ("state_before", "slope_before", "slope", "remainder", "error"):
             self.arrays[kind] = code.array(problem.state_count if looks_within else 0)
         self.inputs, self.discrete = self.arrays["input"], self.arrays["discrete"]
-        self.steady = SteadyParts(code)
+        self.steady, self.common = SteadyParts(code), CommonValues(code, self.arguments)
 
     def time(self, clock: Lanes) -> Lanes:
         return (clock + self.origin.value) * self.direction.value

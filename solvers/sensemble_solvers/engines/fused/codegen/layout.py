@@ -47,6 +47,7 @@ def word_position(name: str) -> int:
 def array_positions(problem: Problem) -> dict[str, int]:
     """`inputs` and `data` are the first of a run of arrays, one for each input or column."""
     names = ["atol", "ends", "longest_steps", "saves", "slots", "table", "rows"]
+    names += ["common", "shared_sums"] * problem.has_arrays
     names += ["status", "steps", *problem.result_shapes(0), "inputs"]
     positions = {name: _HEAD_WORDS + WORDS_PER_ARRAY * at for at, name in enumerate(names)}
     return positions | {"data": positions["inputs"] + WORDS_PER_ARRAY * problem.input_count}

@@ -4,69 +4,136 @@ A routine's chain rule stops at each constant c(p) of the member, and sums that 
 over the whole sweep. The rest, (∂c/∂p)ᵀ, is applied once at the end.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 
 from ....memo import cached_property
-from ....symbolic.derivatives import cotangents, pull_back
-from ....symbolic.graph import ZERO, Expr, symbol, symbols, walk
+from ....symbolic.contraction import Contraction
+from ....symbolic.derivatives import pull_back
+from ....symbolic.graph import UNIFORM, ZERO, Expr, contract, size_of, symbols_like, walk
+from ..ir.accumulator import all_finite
 from ..ir.code import Array
-from ..ir.values import Lanes
+from ..ir.values import Lanes, Type
+from .common import is_common
 from .environment import Environment
-from .routines import Call, Program, stores
+from .loops import is_outer_product
+from .program import Program
 from .steady import CONSTANT
 from .system import System
+from .writes import Call, Sink, Write, stores
 
 
 class Pullback:
-    """Routines add to their pending sums in every lane. `commit` keeps that where it was meant."""
-
     def __init__(self, env: Environment) -> None:
         self.system, self._env, self._code = System(env), env, env.code
-        self._routines: list[Reverse] = []
-        self.uncommitted: dict[Reverse, None] = {}
+        self._totals: dict[Expr, Array] = {}
+        """Each member's own, for each constant."""
+        self._lanes, self.counted = env.code.cell(env.code.mask), env.code.cell(env.code.mask)
+        """The members that the sweep is for."""
 
     def start(self) -> None:
         def body() -> None:
-            for routine in self._routines:
-                for sums in (routine.pending, routine.totals):
-                    self._code.clear(sums, len(routine.constants))
+            for node, total in self._totals.items():
+                self._code.clear(total, node.size)
+            with self._code.for_all_members():
+                for node, total in self._env.common.sums.items():
+                    self._code.clear(total, node.size)
 
         self._code.subroutine("clear_gradient", body, last=True)
 
+    def only(self, lanes: Lanes) -> None:
+        """From now on, routines add to the gradient in these lanes."""
+        self._lanes.value = lanes & self.counted.value
+
     def routine(self, name: str, roots: Sequence[Expr], hot: bool = False) -> "Reverse":
-        self._routines.append(Reverse(self, f"pull_{name}", roots, hot))
-        return self._routines[-1]
+        return Reverse(self, f"pull_{name}", roots, hot)
 
     @cached_property
     def rates(self) -> "Reverse":
         return self.routine("rates", self.system.problem.rates, hot=True)
 
-    def commit(self, lanes: Lanes) -> None:
-        """For the routines called since the last commit."""
-        code = self._code
-        for routine in self.uncommitted:
-            for at in code.count(0, len(routine.constants)):
-                routine.totals[at] += code.where(lanes, routine.pending[at], 0)
-                routine.pending[at] = code.number(0)
-        self.uncommitted.clear()
+    def additions(self, pulled: Mapping[Expr, Expr], stops: frozenset[str]) -> list[Write]:
+        """Of the cotangents of those nodes that the gradient moves, and that have only `stops`."""
+        problem, writes = self._env.problem, list[Write]()
+        moved = {*problem.directions.leaves, *problem.shared_leaves}
+        for node in walk(node for node in pulled if node.kinds <= stops):
+            if not moved.isdisjoint(node.args):
+                moved.add(node)
+        for node in (node for node in pulled if node in moved and node.kinds <= stops):
+            own, pooled = _apart(pulled[node]) if is_common(node) else (pulled[node], ZERO)
+            if own is not ZERO:
+                if node not in self._totals:
+                    self._totals[node] = self._code.array(node.size)
+                writes.append((own, Sink(_fixed(self._totals[node]), node.size, self._lanes)))
+            if pooled is not ZERO:
+                total = _fixed(self._env.common.sum_for(node))
+                writes.append((pooled, Sink(total, node.size, self._lanes, is_pooled=True)))
+        return writes
 
     def gradient(self) -> Array:
-        """Once every routine has been made."""
+        """Once every routine has been made. It also completes the common values' cotangents."""
         env, code = self._env, self._code
-        constants = [node for routine in self._routines for node in routine.constants]
-        weights, gradient, first = code.array(len(constants)), code.array(len(env.problem.wrt)), 0
-        for routine in self._routines:
-            code.copy_array(weights.at(first), routine.totals, len(routine.constants))
-            first += len(routine.constants)
-        wrt = [symbol("input", index) for index in env.problem.wrt]
-        pulled = cotangents(constants, symbols("cotangent", len(constants)), wrt)
-        program = Program(env, stores(env.steady.read(pulled, False)))
+        constants = [node for node in self._totals if not is_common(node)]
+        weights, gradient = code.array(size_of(constants)), code.array(len(env.problem.wrt))
+        symbols = symbols_like("cotangent", constants)
+        for node, leaf in zip(constants, symbols, strict=True):
+            code.copy_array(weights.at(leaf.index), self._totals[node], node.size)
+        pulled = pull_back(constants, symbols, False, is_common)
+        own = env.problem.directions.gradient(pulled)
+        writes = [*stores(own, own), *self.additions(pulled, UNIFORM)]
+        program = Program(env, _with_steady_parts(env, writes, False))
         given, into = weights.address(), gradient.address()
         program.run(
             "gradient", program.once, Call(code.number(0), given, given, given, into, code.index(0))
         )
+        for node in filter(is_common, self._totals):
+            total = env.common.sum_for(node)
+            for i in code.count(0, node.size):
+                value = self._totals[node][i].lane_sum()
+                with code.for_all_members():
+                    total[i] += value
         return gradient
+
+    def shared_is_finite(self) -> Lanes:
+        """For the lanes together."""
+        is_finite = self._code.constant(Type("i1"), True)
+        with self._code.for_all_members():
+            for node, total in self._env.common.sums.items():
+                is_finite &= all_finite(self._code, total, node.size).any()
+        return is_finite
+
+    def add_shared(self, row: Lanes) -> None:
+        code, common = self._code, self._env.common
+        rows = Array(self._env.arguments.address("shared_sums"), 0, code.single)
+        into = rows.at(row * size_of(common.sums))
+        with code.for_all_members():
+            for node, total in common.sums.items():
+                for i in code.entries(node.size):
+                    into[i] += total[i]
+                into = into.at(node.size)
+
+
+def _fixed(array: Array) -> Callable[[Call], Array]:
+    return lambda _: array
+
+
+def _apart(cotangent: Expr) -> tuple[Expr, Expr]:
+    """What each lane sums for itself, and the outer products, which would be too large for that."""
+    rest, products, pending = ZERO, [], [cotangent]
+    while pending:
+        if (term := pending.pop()).op == "add":
+            pending += term.args
+        elif isinstance(term.op, Contraction):
+            terms = list(term.op.terms(term.args))
+            products += [each for each in terms if is_outer_product(*each)]
+            rest += contract(each for each in terms if not is_outer_product(*each))
+        else:
+            rest += term
+    return (rest, contract(products)) if products else (cotangent, ZERO)
+
+
+def _with_steady_parts(env: Environment, writes: Sequence[Write], hot: bool) -> list[Write]:
+    roots = env.steady.read([root for root, _ in writes], hot)
+    return [(root, sink) for root, (_, sink) in zip(roots, writes, strict=True)]
 
 
 class Reverse:
@@ -74,27 +141,16 @@ class Reverse:
 
     def __init__(self, pullback: Pullback, name: str, roots: Sequence[Expr], hot: bool) -> None:
         env = pullback.system.env
-        self._pullback, self._code, self._name = pullback, env.code, env.code.unique(name)
-        weights = symbols("cotangent", len(roots))
+        self._code, self._name, states = env.code, env.code.unique(name), env.problem.states
+        weights = symbols_like("cotangent", roots)
         pulled = pull_back(roots, weights, hot, lambda node: node.kinds <= CONSTANT)
-        moved = {symbol("input", index) for index in env.problem.wrt}
-        for node in walk(node for node in pulled if node.kinds <= CONSTANT):
-            if not moved.isdisjoint(node.args):
-                moved.add(node)
-        self.constants = [node for node in pulled if node in moved and pulled[node] is not ZERO]
-        self.pending, self.totals = (env.code.array(len(self.constants)) for _ in range(2))
-        states = symbols("state", env.problem.state_count)
-        found = env.steady.read([pulled.get(node, ZERO) for node in states + self.constants], hot)
-        sums = [(root, partial(self._add, at)) for at, root in enumerate(found[len(states) :])]
-        self._program = Program(env, [*stores(found[: len(states)]), *sums], hot=hot)
+        writes = stores([pulled.get(node, ZERO) for node in states], states)
+        writes += pullback.additions(pulled, CONSTANT)
+        self._program = Program(env, _with_steady_parts(env, writes, hot), hot=hot)
 
     def __call__(self, clock: Lanes, y: Array, weights: Array, into: Array) -> None:
-        self._pullback.uncommitted[self] = None
         addresses = (array.address() for array in (y, weights, into))
         self._code.subroutine(self._name, self._body, clock, *addresses)
-
-    def _add(self, at: int, _: Call, value: Lanes) -> None:
-        self.pending[at] += value
 
     def _body(self, clock: Lanes, y: Lanes, weights: Lanes, into: Lanes) -> None:
         call = Call(clock, y, weights, y, into, self._code.index(0))

@@ -1,134 +1,19 @@
-"""Lists of expressions, with their derivatives, as subroutines from arrays to arrays.
+"""Lists of expressions, with their derivatives, as subroutines from arrays to arrays."""
 
-LLVM's time grows steeply with the length of a function. So a long list is cut into pieces of
-bounded length, which pass values on through memory, and many directions share one loop.
-"""
-
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 from ....symbolic.derivatives import tangents
-from ....symbolic.graph import ONE, Expr, symbol, symbols, walk
+from ....symbolic.graph import ONE, Expr, size_of, symbol, symbols_like, walk
 from ..ir.code import Array
 from ..ir.values import Lanes
 from .environment import Environment
-from .expressions import Evaluator, cost
+from .program import Program
 from .steady import SEEDS, Directions
+from .writes import Call, Sink, Write, result_at
 
-_PIECE_COST, _STORE_COST = 900, 3
 _MOST_UNROLLED_NODES = 600
-
-Sink = Callable[["Call", Lanes], None]
-Write = tuple[Expr, Sink]
-
-
-class Call(NamedTuple):
-    clock: Lanes
-    state: Lanes
-    weights: Lanes
-    """The seeds of the states, or the cotangents of the roots."""
-    seeds: Lanes
-    into: Lanes
-    direction: Lanes
-
-
-@dataclass
-class _Piece:
-    nodes: list[Expr] = field(default_factory=list)
-    writes: dict[int, list[Write]] = field(default_factory=dict)
-    """By how many of the nodes come first."""
-    cost: int = 0
-
-    def used(self) -> list[Expr]:
-        written = (root for writes in self.writes.values() for root, _ in writes)
-        return [*written, *(arg for node in self.nodes for arg in node.args)]
-
-
-class Program:
-    """Writes that happen once, and then writes that happen for each direction."""
-
-    def __init__(
-        self, env: Environment, once: Sequence[Write], each: Sequence[Write] = (), hot: bool = False
-    ) -> None:
-        self._env, self._is_hot, self._home = env, hot, dict[Expr, _Piece]()
-        shared = [n for n in walk(root for root, _ in each) if n.args and not n.kinds & SEEDS]
-        self.once = self._cut([*once, *((node, None) for node in shared)])
-        self.each = self._cut(each)
-        passed_on = {
-            node: None
-            for piece in (*self.once, *self.each)
-            for node in piece.used()
-            if self._home.get(node, piece) is not piece
-        }
-        self._places = {node: at for at, node in enumerate(passed_on)}
-        self._memory = env.code.array(len(passed_on))
-
-    def _cut(self, writes: Iterable[tuple[Expr, Sink | None]]) -> list[_Piece]:
-        pieces = [_Piece()]
-
-        def with_room(more: int) -> _Piece:
-            if pieces[-1].cost > _PIECE_COST:
-                pieces.append(_Piece())
-            pieces[-1].cost += more
-            return pieces[-1]
-
-        for root, sink in writes:
-            for node in walk([root], self._home):
-                if node.args:
-                    self._home[node] = piece = with_room(cost(node))
-                    piece.nodes.append(node)
-            if sink:
-                piece = with_room(_STORE_COST)
-                piece.writes.setdefault(len(piece.nodes), []).append((root, sink))
-        return pieces
-
-    def run(self, name: str, pieces: Sequence[_Piece], call: Call) -> None:
-        if len(pieces) == 1:
-            return self._write(pieces[0], *call)
-        for at, piece in enumerate(pieces):
-            write = partial(self._write, piece)
-            self._env.code.piece(f"{name}.{at}", write, *call, is_hot=self._is_hot)
-        return None
-
-    def _write(self, piece: _Piece, *args: Lanes) -> None:
-        env, call = self._env, Call(*args)
-        weights = env.code.view(call.weights)
-        arrays = env.arrays | {"state_seed": weights, "cotangent": weights}
-        arrays |= {"state": env.code.view(call.state), "input_seed": env.code.view(call.seeds)}
-
-        def read(leaf: Expr) -> Lanes:
-            if leaf.op == "time":
-                return env.time(call.clock)
-            if leaf.op in ("stored", "stored_seed"):
-                return env.steady.arrays[leaf.index][0 if leaf.op == "stored" else call.direction]
-            return arrays[leaf.op][leaf.index]
-
-        compute = Evaluator(env.code, read, env.arguments.entry)
-
-        def fetch(nodes: Iterable[Expr]) -> None:
-            for node in nodes:
-                if node in self._places and node not in compute.values:
-                    compute.values[node] = self._memory[self._places[node]]
-
-        for done in range(len(piece.nodes) + 1):
-            for root, sink in piece.writes.get(done, ()):
-                fetch([root])
-                sink(call, compute(root))
-            for node in piece.nodes[done : done + 1]:
-                fetch(node.args)
-                value = compute(node)
-                if node in self._places:
-                    self._memory[self._places[node]] = value
-
-
-def _store(at: int, call: Call, value: Lanes) -> None:
-    value.code.view(call.into)[at] = value
-
-
-def stores(roots: Sequence[Expr]) -> list[Write]:
-    return [(root, partial(_store, at)) for at, root in enumerate(roots)]
+"""With more, the directions share one loop."""
 
 
 class Forward:
@@ -147,37 +32,36 @@ class Forward:
         hot: bool = False,
         layers: int = 1,
     ) -> None:
-        self._env, self._name, self._rows = env, env.code.unique(name), len(roots) // layers
+        self._env, self._name, self._rows = env, env.code.unique(name), size_of(roots) // layers
         self._layer_size = self._rows * (1 + (directions.most if directions else 0))
         self._layers = layers
         self._states, self._directions = env.problem.state_count, directions
         once, each = list(roots), []
         if directions:
-            moves = {
-                symbol("input", i): symbol("input_seed", at) for at, i in enumerate(env.problem.wrt)
-            }
-            each = tangents(roots, self._state_seeds(0) | moves)
+            each = list(env.problem.tangents(roots))
             moving = sum(1 for node in walk(each) if node.kinds & SEEDS) + len(each)
-            if directions.are_axes and moving * (directions.most - 1) <= _MOST_UNROLLED_NODES:
+            is_few = moving * (directions.most - 1) <= _MOST_UNROLLED_NODES
+            if directions.are_axes and is_few and not env.problem.has_arrays:
                 once, each = once + self._unrolled(roots), []
         rewritten = env.steady.read(once + each, hot, directions)
-        once, each = rewritten[: len(once)], rewritten[len(once) :]
         self._is_looped = bool(each)
-        self._program = Program(env, self._stores(once), self._stores(each), hot)
+        first = self._stores(rewritten[: len(once)], once)
+        self._program = Program(env, first, self._stores(rewritten[len(once) :], each), hot)
 
-    def _stores(self, roots: Sequence[Expr]) -> list[Write]:
+    def _stores(self, roots: Sequence[Expr], like: Sequence[Expr]) -> list[Write]:
         def place(at: int) -> int:
             block, within = divmod(at, self._layers * self._rows)
             layer, row = divmod(within, self._rows)
             return layer * self._layer_size + block * self._rows + row
 
-        return [(root, partial(_store, place(at))) for at, root in enumerate(roots)]
+        pairs = zip(roots, symbols_like("stored", like), strict=True)
+        return [(root, result_at(place(x.index), x.size)) for root, x in pairs]
 
     def _state_seeds(self, column: int) -> dict[Expr, Expr]:
-        return {
-            state: symbol("state_seed", column * self._states + state.index)
-            for state in symbols("state", self._states)
-        }
+        states = self._env.problem.states
+        return dict(
+            zip(states, symbols_like("state_seed", states, column * self._states), strict=True)
+        )
 
     def _unrolled(self, roots: Sequence[Expr]) -> list[Expr]:
         """Few derivatives are written out one by one, which drops their zero terms."""
@@ -214,13 +98,13 @@ def refresh(env: Environment, after_jump: bool) -> None:
     code, steady = env.code, env.steady
     name = "refresh_after_jump" if after_jump else "refresh"
 
-    def keep(stored: Expr, call: Call, value: Lanes) -> None:
-        steady.arrays[stored.index][0 if stored.op == "stored" else call.direction] = value
+    def place(stored: Expr, call: Call) -> Array:
+        return steady.array(stored, call.direction)
 
     def body() -> None:
         parts = (steady.between_jumps if after_jump else steady.constants).items()
         once, each = (
-            [(node, partial(keep, stored)) for node, stored in parts if stored.op == kind]
+            [(node, Sink(partial(place, x), x.size)) for node, x in parts if x.op == kind]
             for kind in ("stored", "stored_seed")
         )
         program, nowhere = Program(env, once, each), [code.workspace] * 4

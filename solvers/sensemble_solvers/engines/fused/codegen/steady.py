@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ....symbolic.graph import Expr, substitute, symbol, walk
+from ....symbolic.graph import UNIFORM, Expr, Kind, is_uniform, substitute, symbol, walk
 from ..ir.code import Array, Code
 from ..ir.values import Index
 
-CONSTANT = frozenset({"input", "span"})
+CONSTANT = UNIFORM | {"input", "span"}
 SEEDS = frozenset({"state_seed", "input_seed", "stored_seed"})
 
 
@@ -34,7 +34,7 @@ class SteadyParts:
         self.constants: dict[Expr, Expr] = {}
         self.between_jumps: dict[Expr, Expr] = {}
         """Each with the symbol that stands for it. These may read the constants' symbols."""
-        self.arrays: list[Array] = []
+        self._arrays: list[Array] = []
         """For each symbol, its value; or if it is a derivative, one for each direction."""
         self.directions: Directions | None = None
 
@@ -50,13 +50,21 @@ class SteadyParts:
         kinds |= {"stored", "stored_seed", "discrete"}
         return self._stored(roots, kinds, self.between_jumps) if is_hot else roots
 
+    def array(self, stored: Expr, direction: Index) -> Array:
+        return self._arrays[stored.index].at(
+            direction * stored.size if stored.op == "stored_seed" else 0
+        )
+
     def _stored(
         self, roots: Sequence[Expr], kinds: frozenset[str], known: dict[Expr, Expr]
     ) -> list[Expr]:
         moving = (node for node in walk(roots) if not node.kinds <= kinds)
         for node in [*roots, *(arg for user in moving for arg in user.args)]:
-            if node.args and node.kinds <= kinds and node not in known:
+            if node.args and node.kinds <= kinds and node not in known and not is_uniform(node):
                 directions = self.directions if node.kinds & SEEDS else None
-                known[node] = symbol("stored_seed" if directions else "stored", len(self.arrays))
-                self.arrays.append(self._code.array(directions.most if directions else 1))
+                kind: Kind = "stored_seed" if directions else "stored"
+                known[node] = symbol(kind, len(self._arrays), node.size)
+                self._arrays.append(
+                    self._code.array(node.size * (directions.most if directions else 1))
+                )
         return substitute(roots, known)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ....memo import cached_property
 from ....symbolic.graph import Expr
+from ..ir.accumulator import all_finite
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
 from .environment import Environment
@@ -28,13 +29,13 @@ class System:
         return self.directions.count() + 1 if self.directions else 1
 
     def components(self) -> Iterator[Index]:
-        return self.code.each(self.blocks() * self.states, _SHORT_LOOP)
+        return self.code.entries(self.blocks() * self.states, _SHORT_LOOP)
 
     def each_block(self) -> Iterator[Index]:
         return self.code.each(self.blocks(), 1)
 
     def each_state(self) -> Iterator[Index]:
-        return self.code.each(self.states, _SHORT_LOOP)
+        return self.code.entries(self.states, _SHORT_LOOP)
 
     def array(self) -> Array:
         return self.code.array(self.most_blocks * self.states)
@@ -48,7 +49,7 @@ class System:
         return self.routine("rates", self.problem.rates, hot=True)
 
     def is_finite(self, y: Array) -> Lanes:
-        return self.code.all_finite(y, self.blocks() * self.states)
+        return all_finite(self.code, y, self.blocks() * self.states)
 
     def update(self, lanes: Lanes, target: Array, source: Array) -> None:
         for i in self.components():

@@ -15,6 +15,7 @@ from ..codegen.arithmetic import LaneArithmetic
 from ..codegen.environment import Environment
 from ..codegen.routines import Forward, refresh
 from ..codegen.system import System
+from ..ir.accumulator import all_finite
 from ..ir.values import Lanes
 from ..steppers.norms import Norm
 from ..steppers.protocol import Step, Stepper
@@ -118,8 +119,8 @@ class Integrator:
         if self._tangents:
             self._tangents.offset(first)
         system.update(lanes, state.y, first)
-        valid = occupied & code.all_finite(env.inputs, problem.input_count)
-        valid &= code.all_finite(state.y, system.states)
+        valid = occupied & all_finite(code, env.inputs, problem.input_count)
+        valid &= all_finite(code, state.y, system.states)
         if self._events:
             valid &= self._events.start(lanes)
             refresh(env, after_jump=True)

@@ -6,6 +6,7 @@ from ....memo import cached_property
 from ....symbolic.graph import ZERO
 from ..codegen.routines import Forward
 from ..codegen.system import System
+from ..ir.accumulator import all_finite
 from ..ir.code import Array
 from ..ir.values import Lanes
 
@@ -56,7 +57,7 @@ class SaveAt:
         """Write where each member ended, and its objective."""
         code, arguments = self._code, self._arguments
         values = self._plain_outputs(clock, y)
-        for row in code.count(0, self._outputs):
+        for row in code.entries(self._outputs):
             values[row] = code.where(valid, values[row], math.nan)
         arguments.write_rows("y_final", values, self._outputs, only=lanes)
         arguments.write("t_final", self._env.time(clock), lanes)
@@ -65,7 +66,7 @@ class SaveAt:
         if self._objective.final is not ZERO:
             final = self._system.routine("final", [self._objective.final])
             self._add(final(clock, y), lanes, complete)
-        self._flaw.update(lanes & ~code.all_finite(self.totals, 1 + self._columns), math.nan)
+        self._flaw.update(lanes & ~all_finite(code, self.totals, 1 + self._columns), math.nan)
         arguments.write("loss", self.totals[0], lanes)
         if self._columns:
             arguments.write_rows("gradient", self.totals.at(1), self._columns, only=lanes)
@@ -119,11 +120,12 @@ class SaveAt:
         )
         found, jacobian = routine(self.next_time, y), code.array(outputs * columns)
         self._flaw.update(
-            due & reached & ~code.all_finite(found, outputs * (1 + columns)), math.nan
+            due & reached & ~all_finite(code, found, outputs * (1 + columns)), math.nan
         )
-        for row in code.count(0, outputs):
+        for row in code.entries(outputs):
             found[row] = code.where(reached, found[row], math.nan)
-            for column in code.count(0, columns) if columns else ():
+        for row in code.count(0, outputs) if columns else ():
+            for column in code.count(0, columns):
                 derivative = found[(column + 1) * outputs + row]
                 jacobian[row * columns + column] = code.where(reached, derivative, math.nan)
         self._arguments.write_rows("y", found, outputs, slot, only=due)

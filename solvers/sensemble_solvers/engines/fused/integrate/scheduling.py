@@ -13,6 +13,7 @@ class LaneScheduler:
     def __init__(self, env: Environment) -> None:
         self._code, self._arguments = code, _ = env.code, env.arguments
         self._next, self._stop, self._done = (code.variable(code.index(0)) for _ in range(3))
+        self.last_turn = code.variable(code.index(0))
         self.occupied = code.variable(code.constant(code.mask, False))
         for lane in range(code.lanes):
             self._arguments.assign(lane, code.index(0))
@@ -30,6 +31,7 @@ class LaneScheduler:
                     self._claim()
                 with code.when(self._next.value < self._stop.value):
                     arguments.assign(lane, self._next.value)
+                    self.last_turn.value = self._next.value
                     self._next.value += 1
                     self.occupied.value = self.occupied.value.with_lane(lane, True)
 
@@ -47,7 +49,7 @@ class ThreadScheduler:
 
     def __init__(self, env: Environment) -> None:
         self._code, self._arguments = code, _ = env.code, env.arguments
-        self._next = code.variable(code.thread() + self._arguments.word("claimed"))
+        self._next = self.last_turn = code.variable(code.thread() + self._arguments.word("claimed"))
         self.occupied = code.variable(code.constant(code.mask, False))
 
     def release(self, lanes: Lanes, status: Lanes) -> None:

@@ -7,11 +7,13 @@ the power method every few steps.
 """
 
 import math
+from functools import partial
 
 from ....problem import Problem
 from ....symbolic.derivatives import is_steep
 from ....symbolic.graph import moves, walk
 from ..codegen.system import System
+from ..ir.accumulator import Accumulator
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
 from ..steppers.norms import Norm
@@ -63,9 +65,9 @@ class StableSteps:
         system, state, code = self._system, self._state, self._code
         reach = code.maximum(code.epsilon**0.5 / self._norm.rtol.value, 1.0)
         mode, point = system.array(), system.array()
-        for at in code.count(0, system.states):
-            turns = at.to(code.real.element) * _GOLDEN_RATIO
-            mode[at] = self._mode[at] + _FRESH * (turns - turns.intrinsic("floor") + 0.5).spread()
+        for at in code.entries(system.states):
+            turns = code.ramp(code.index(at)) * _GOLDEN_RATIO
+            mode[at] = self._mode[at] + _FRESH * (turns - turns.intrinsic("floor") + 0.5)
         self._normalise(mode)
         growth = code.variable(code.number(1))
         for _ in code.count(0, 2):
@@ -85,10 +87,10 @@ class StableSteps:
 
     def _normalise(self, mode: Array) -> Lanes:
         """Gives the length that it had."""
-        total = self._code.variable(self._code.number(0))
+        total = Accumulator(self._code, interleaved=self._system.problem.has_arrays)
         for i in self._system.components():
-            total.value = mode[i].times_plus(mode[i], total.value)
-        size = total.value.intrinsic("sqrt")
+            total.update(i, partial(mode[i].times_plus, mode[i]))
+        size = total.result().intrinsic("sqrt")
         inverse = 1 / size
         for i in self._system.components():
             mode[i] = mode[i] * inverse

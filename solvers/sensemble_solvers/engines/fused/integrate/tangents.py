@@ -5,7 +5,7 @@ ds/dt = (∂f/∂y) s + (∂f/∂p) v,    s(t0) = (∂y0/∂p) v.
 
 from ....problem import Problem
 from ....symbolic.derivatives import is_steep
-from ....symbolic.graph import Expr, symbol, walk
+from ....symbolic.graph import Expr, walk
 from ...control.step_size import NEARLY_ZERO, StepControl
 from ..codegen.environment import Environment
 from ..codegen.steady import Directions
@@ -53,31 +53,38 @@ class ErrorControlTangents:
     values, a mixture between them follows equal changes of those.
 
     The size of a logarithm is 1, whatever its value. If all are logarithms, one mixture is enough.
+    The first also moves the shared arrays.
     """
 
     are_results = False
 
     def __init__(self, env: Environment) -> None:
         self._env, code, problem = env, env.code, env.problem
-        wrt = [symbol("input", index) for index in problem.wrt]
+        wrt, self._wrt_count = problem.directions.leaves, len(problem.wrt)
         linear = _linear_inputs(problem).intersection(wrt)
-        self._is_linear = code.constants([int(leaf in linear) for leaf in wrt])
+        scalars = {leaf.index for leaf in wrt if leaf not in linear and leaf.size == 1}
+        self._is_linear = code.constants([int(at not in scalars) for at in problem.wrt])
         self._moves_start = not linear.isdisjoint(walk(problem.initial))
         most, self._count = 1 + bool(linear) + self._moves_start, code.cell(INDEX)
-        seeds = code.array(most * len(wrt))
+        stride = self._wrt_count + bool(problem.shared)
+        seeds = code.array(most * stride)
         # Registers cannot be indexed, so a thread always carries them all.
         self.directions = Directions(
-            most, lambda: self._count.value if code.is_vector and linear else most, seeds, len(wrt)
+            most, lambda: self._count.value if code.is_vector and linear else most, seeds, stride
         )
         self._wrt = code.constants(problem.wrt)
 
     def start(self) -> None:
         code, directions = self._env.code, self.directions
         least = code.variable(code.number(1))
-        for at in code.count(0, directions.stride):
+        for column in range(directions.most) if self._env.problem.shared else ():
+            directions.seeds[column * directions.stride + self._wrt_count] = code.number(
+                column == 0
+            )
+        for at in code.count(0, self._wrt_count):
             least.value = code.minimum(self._size(at), least.value)
         differs, has_zero = least.value < 1, least.value.equals(0)
-        for at in code.count(0, directions.stride):
+        for at in code.count(0, self._wrt_count):
             size = self._size(at)
             directions.seeds[at] = self._weight(at) * code.where(size.equals(0), 1.0, size)
             if directions.most == 1:
@@ -98,7 +105,7 @@ class ErrorControlTangents:
 
     def disturb(self, y: Array, lanes: Lanes, control: StepControl, norm: Norm) -> None:
         states, steep = self._env.problem.state_count, is_steep(walk(self._env.problem.rates))
-        for at in self._env.code.count(0, states):
+        for at in map(self._env.code.index, self._env.code.entries(states)):
             tangent = y[at + states]
             change = control.dither(y[at], tangent, norm.rtol.value, norm.atol[at], steep)
             y.update(at + states, lanes, change.times_plus(self._weight(at), tangent))
@@ -112,8 +119,8 @@ class ErrorControlTangents:
 
     def _weight(self, at: Lanes, ratio: float = _GOLDEN_RATIO) -> Lanes:
         """No simple ratio relates these, so the derivatives do not cancel in a mixture."""
-        turns = at.to(self._env.code.real.element) * ratio
-        return (turns - turns.intrinsic("floor") + 1).spread()
+        turns = self._env.code.ramp(at) * ratio
+        return turns - turns.intrinsic("floor") + 1
 
 
 def _linear_inputs(problem: Problem) -> set[Expr]:

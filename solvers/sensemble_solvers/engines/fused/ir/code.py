@@ -6,12 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .values import INDEX, POINTER, Index, Lanes, Type
 
 _ELEMENTS = {"float32": "float", "float64": "double"}
+RUN_BYTES = 64
+"""Of the entries that lanes hold at once, on any processor."""
+_LONG_TABLE = 256
 
 
 @dataclass
@@ -32,12 +37,16 @@ class Code(ABC):
     """Whether a thread of a forward solve ends after its first member."""
     alignment: int
     """Of each array in the workspace, in bytes."""
+    most_sums = 1
+    """How many of a product's sums fit in registers at once."""
 
     def __init__(self, dtype: str, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        self.real = Type(_ELEMENTS[dtype], lanes if self.is_vector else 0)
-        self.whole = self.real.of(f"i{8 * self.real.element_bytes}")
-        self.mask = self.real.of("i1")
+        self.dtype = dtype
+        self._set_lanes(lanes)
+        self.single = Type(self.real.element, 1)
+        """Of a number that is the same for all members, or that of the only one."""
+        self.width = self.run = 1
+        """How many entries of an array the lanes may hold, and how many they hold at present."""
         self.epsilon, self.tiny = float(np.finfo(dtype).eps), float(np.finfo(dtype).tiny)
         self.real_flags = ""
         self.arguments = Lanes(self, POINTER, "%arguments")
@@ -49,6 +58,11 @@ class Code(ABC):
         self._functions: dict[str, str] = {}
         self._postponed: dict[str, Callable[[], None]] = {}
         self._numbers = itertools.count()
+
+    def _set_lanes(self, lanes: int) -> None:
+        self.lanes, self.real = lanes, Type(_ELEMENTS[self.dtype], lanes if self.is_vector else 0)
+        self.whole = self.real.of(f"i{8 * self.real.element_bytes}")
+        self.mask = self.real.of("i1")
 
     @abstractmethod
     def __str__(self) -> str:
@@ -74,8 +88,8 @@ class Code(ABC):
         return value if isinstance(value, Lanes) else self.constant(INDEX, value)
 
     def assemble(self, scalars: Sequence[Lanes]) -> Lanes:
-        if not self.is_vector:
-            return scalars[0]
+        if len(scalars) == 1:
+            return scalars[0].spread()
         type = Type(scalars[0].type.element, len(scalars))
         vector = Lanes(self, type, "poison")
         for at, scalar in enumerate(scalars):
@@ -87,6 +101,7 @@ class Code(ABC):
         model = a if isinstance(a, Lanes) else b
         if not isinstance(model, Lanes):
             model = self.constant(self.whole if type(a) is type(b) is int else self.real, 0)
+        condition, model = condition.fitted(), model.fitted()
         return self.emit(model.type, f"select {condition}, {model.like(a)}, {model.like(b)}")
 
     def minimum(self, a: Lanes, b: Lanes | float) -> Lanes:
@@ -111,11 +126,26 @@ class Code(ABC):
         yield
         self.real_flags = before
 
-    def all_finite(self, array: "Array", length: Index) -> Lanes:
-        total = self.variable(self.number(0))
-        for i in self.count(0, length):
-            total.value += 0 * array[i]
-        return total.value.is_finite()
+    def ramp(self, i: Lanes) -> Lanes:
+        """An index from `entries`, as a real number."""
+        first = i.to(self.real.element).spread()
+        steps = ", ".join(
+            f"{first.type.element} {Type(first.type.element).literal(at)}" for at in range(self.run)
+        )
+        return first + Lanes(self, first.type, f"<{steps}>") if self.run > 1 else first
+
+    def transposed(self, rows: Sequence[Lanes]) -> list[Lanes]:
+        """For each lane, its value in each of the rows, whose number is a power of 2."""
+        count, lanes, half = len(rows), self.lanes, len(rows) // 2
+        zipped = [at // 2 + at % 2 * lanes for at in range(2 * lanes)]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [a.shuffled(b, zipped[at : at + lanes]) for a, b in pairs for at in (0, lanes)]
+        while rows[0].type.lanes < count:
+            both = range(2 * rows[0].type.lanes)
+            rows = [a.shuffled(b, both) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+        starts = range(0, rows[0].type.lanes, count)
+        return [row.shuffled(row, range(at, at + count)) for row in rows for at in starts]
 
     # Functions
 
@@ -221,6 +251,43 @@ class Code(ABC):
         is_short = isinstance(length, int) and length <= unroll_up_to
         yield from range(length) if is_short else self.count(0, length)  # type: ignore[arg-type]
 
+    def entries(self, length: Index, unroll_up_to: int = 0) -> Iterator[Index]:
+        """A loop over an array of reals. With one member, each turn is for a run of entries."""
+        if (width := self.width) == 1:
+            yield from self.each(length, unroll_up_to)
+            return
+        whole = length & -width
+        if not isinstance(whole, int) or whole:
+            for i in self.count(0, whole, width):
+                with self.across(width):
+                    yield i
+        if not isinstance(length, int):
+            yield from self.count(whole, length)
+        elif length % width:
+            with self.across(length % width):
+                yield self.index(whole)
+
+    @contextmanager
+    def across(self, run: int) -> Iterator[None]:
+        """Within, lanes hold so many neighbours, and arrays of one member's reals give as many."""
+        before = self.lanes, self.run
+        if run > 1:
+            self._set_lanes(run)
+            self.run = run
+        yield
+        self._set_lanes(before[0])
+        self.run = before[1]
+
+    @contextmanager
+    def for_all_members(self) -> Iterator[None]:
+        """Within, code is written as for one member, on arrays of the type `single`."""
+        before = self.lanes, self.width
+        self._set_lanes(1)
+        self.width = RUN_BYTES // self.real.element_bytes
+        yield
+        self._set_lanes(before[0])
+        self.width = before[1]
+
     # Memory
 
     def variable(self, initial: Lanes) -> "Cell":
@@ -230,6 +297,12 @@ class Code(ABC):
         cell = Cell(lambda: address, initial.type)
         cell.value = initial
         return cell
+
+    def local_array(self, length: int) -> "Array":
+        """Reals that belong to the function being written."""
+        address = Lanes(self, POINTER, f"%v{next(self._numbers)}")
+        self._body.variables.append(f"{address.name} = alloca [{length} x {self.real}]")
+        return Array(address, 0, self.real)
 
     def cell(self, type: Type) -> "Cell":
         """A value in the workspace, which subroutines share."""
@@ -247,18 +320,23 @@ class Code(ABC):
     def view(self, address: Lanes) -> "Array":
         return Array(address, 0, self.real)
 
-    def constants(self, numbers: Sequence[int]) -> "Array":
+    def constants(self, numbers: Sequence[int] | NDArray[Any]) -> "Array":
         """Indices that the code can look up."""
-        name, entries = self.unique("constants"), ", ".join(f"i64 {n}" for n in numbers)
-        self._functions[name] = f"@{name} = private constant [{len(numbers)} x i64] [{entries}]"
+        name, count = self.unique("constants"), len(numbers)
+        if count > _LONG_TABLE:  # LLVM reads a string many times faster than a list.
+            text = np.asarray(numbers, np.int64).tobytes().hex("\\")
+            value = f'[{8 * count} x i8] c"\\{text}", align 8'
+        else:
+            value = f"[{count} x i64] [{', '.join(f'i64 {n}' for n in numbers)}]"
+        self._functions[name] = f"@{name} = private constant {value}"
         return Array(Lanes(self, POINTER, f"@{name}"), 0, INDEX)
 
     def clear(self, array: "Array", length: int) -> None:
-        for i in self.count(0, length):
+        for i in self.entries(length, 1):
             array[i] = self.number(0)
 
     def copy_array(self, target: "Array", source: "Array", length: int) -> None:
-        for i in self.count(0, length):
+        for i in self.entries(length, 1):
             target[i] = source[i]
 
     @abstractmethod
@@ -319,10 +397,28 @@ class Array:
         return self.base + (index * self.type.bytes + self.offset)
 
     def __getitem__(self, index: Index) -> Lanes:
-        return self.address(index).load(self.type)
+        run = self.base.code.run if self.type.lanes == 1 else 1
+        return self.address(index).load(self.type._replace(lanes=run) if run > 1 else self.type)
 
     def __setitem__(self, index: Index, value: Lanes) -> None:
-        self.address(index).store(value)
+        self.address(index).store(value.fitted())
+
+    def strided(self, index: Index, stride: int) -> Lanes:
+        """With neighbours in a run so far apart. It fills the lanes, whatever they hold."""
+        code = self.base.code
+        if stride == 1 or code.run == 1:
+            return self[index].spread()
+        if stride == 0:
+            return self.address(index).load(self.type).spread()
+        places = (self.address(index + at * stride) for at in range(code.run))
+        return code.assemble([place.load(Type(self.type.element)) for place in places])
+
+    def set_strided(self, index: Index, stride: int, value: Lanes) -> None:
+        if stride == 1 or value.code.run == 1:
+            self[index] = value
+            return
+        for at in range(value.code.run):
+            self.address(index + at * stride).store(value.lane(at))
 
     def update(self, index: Index, lanes: Lanes, value: Lanes | float) -> None:
         self[index] = lanes.code.where(lanes, value, self[index])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -25,11 +26,11 @@ _PREDICATES = {
 class Type(NamedTuple):
     element: str
     lanes: int = 0
-    """0 for a scalar."""
+    """0 for a scalar. To LLVM one lane is a scalar too: it aborts on a vector of one truth value."""
 
     @functools.cache  # noqa: B019 - There are few types.
     def __str__(self) -> str:
-        return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
+        return f"<{self.lanes} x {self.element}>" if self.lanes > 1 else self.element
 
     @property
     def is_real(self) -> bool:
@@ -47,7 +48,7 @@ class Type(NamedTuple):
     def suffix(self) -> str:
         """This type in the name of an intrinsic."""
         element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
-        return f"v{self.lanes}{element}" if self.lanes else element
+        return f"v{self.lanes}{element}" if self.lanes > 1 else element
 
     def of(self, element: str) -> Type:
         return Type(element, self.lanes)
@@ -57,7 +58,7 @@ class Type(NamedTuple):
             with np.errstate(over="ignore"):
                 number = float(np.float32(number))
         text = f"0x{struct.pack('>d', number).hex()}" if self.is_real else str(int(number))
-        return f"splat ({self.element} {text})" if self.lanes else text
+        return f"splat ({self.element} {text})" if self.lanes > 1 else text
 
 
 INDEX, POINTER = Type("i64"), Type("ptr")
@@ -81,13 +82,34 @@ class Lanes:
         """`other` in this value's type."""
         if not isinstance(other, Lanes):
             return self.code.constant(self.type, other)
-        return other.spread() if self.type.lanes and not other.type.lanes else other
+        return other.spread() if self.type.lanes > other.type.lanes else other
+
+    def fitted(self) -> Lanes:
+        """Within a loop over runs of entries, one member's value is repeated for each."""
+        return self.spread() if self.type.lanes == 1 else self
+
+    def shuffled(self, other: Lanes, order: Sequence[int]) -> Lanes:
+        """Some of its lanes and then those of `other`, by their numbers."""
+        if len(order) == 1:
+            return self.lane(order[0])._with_lanes(1)
+        mask = f"<{len(order)} x i32> <{', '.join(f'i32 {at}' for at in order)}>"
+        type = Type(self.type.element, len(order))
+        return self.code.emit(type, f"shufflevector {self}, {other}, {mask}")
+
+    def lane_sum(self) -> Lanes:
+        """By halves, as one lane."""
+        while half := self.type.lanes // 2:
+            low, high = (self.shuffled(self, range(at, at + half)) for at in (0, half))
+            self = self.code.emit(low.type, f"fadd {low}, {high.name}")
+        return self
 
     def spread(self) -> Lanes:
-        """This scalar in every lane."""
+        """This scalar, or this one lane, in every lane."""
         code = self.code
-        if not code.is_vector:
+        if not code.is_vector or self.type.lanes == code.lanes:
             return self
+        if code.lanes == 1:
+            return self._with_lanes(1)
         type = Type(self.type.element, code.lanes)
         first = code.emit(type, f"insertelement {type} poison, {self}, i64 0")
         return code.emit(
@@ -95,23 +117,27 @@ class Lanes:
         )
 
     def lane(self, index: Index) -> Lanes:
-        if not self.type.lanes:
-            return self
+        if self.type.lanes < 2:
+            return self._with_lanes(0)
         at = self.code.index(index)
         return self.code.emit(Type(self.type.element), f"extractelement {self}, {at}")
 
     def with_lane(self, index: Lanes, number: float) -> Lanes:
         value = self.code.constant(Type(self.type.element), number)
-        if not self.type.lanes:
-            return value
+        if self.type.lanes < 2:
+            return value._with_lanes(self.type.lanes)
         return self.code.emit(self.type, f"insertelement {self}, {value}, {index}")
 
+    def _with_lanes(self, lanes: int) -> Lanes:
+        return Lanes(self.code, Type(self.type.element, lanes), self.name)
+
     def _binary(self, real: str, whole: str, other: Lanes | float) -> Lanes:
+        self = self.fitted()
         op = f"{real}{self.code.real_flags}" if self.type.is_real else whole
         return self.code.emit(self.type, f"{op} {self}, {self.like(other).name}")
 
     def _compare(self, relation: str, other: Lanes | float) -> Lanes:
-        real, whole = _PREDICATES[relation]
+        self, (real, whole) = self.fitted(), _PREDICATES[relation]
         op = f"fcmp {real}" if self.type.is_real else f"icmp {whole}"
         return self.code.emit(self.type.of("i1"), f"{op} {self}, {self.like(other).name}")
 
@@ -186,14 +212,14 @@ class Lanes:
         return abs(self) < float("inf")
 
     def any(self) -> Lanes:
-        if not self.type.lanes:
-            return self
+        if self.type.lanes < 2:
+            return self.lane(0)
         return self.code.call(Type("i1"), f"llvm.vector.reduce.or.{self.type.suffix}", self)
 
     def bits(self) -> Lanes:
         """A truth value for each lane, as the bits of one index."""
-        if not self.type.lanes:
-            return self.to("i64")
+        if self.type.lanes < 2:
+            return self.lane(0).to("i64")
         packed = self.code.emit(
             Type(f"i{self.type.lanes}"), f"bitcast {self} to i{self.type.lanes}"
         )
@@ -204,6 +230,7 @@ class Lanes:
         return self.bits().intrinsic("ctpop")
 
     def intrinsic(self, name: str, *others: Lanes | float) -> Lanes:
+        self = self.fitted()
         args = map(self.like, others)
         return self.code.call(self.type, f"llvm.{name}.{self.type.suffix}", self, *args)
 

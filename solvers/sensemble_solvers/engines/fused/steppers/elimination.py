@@ -4,6 +4,10 @@ import heapq
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ....errors import JobError
+
+_MOST_ENTRIES = 10_000_000
+
 
 class Elimination(NamedTuple):
     """Rows and columns keep their own numbers."""
@@ -32,12 +36,16 @@ def plan_elimination(size: int, entries: Iterable[tuple[int, int]]) -> Eliminati
 
     plan = Elimination([], [[] for _ in range(size)], [[] for _ in range(size)])
     queue, left = sorted((fill(pivot), pivot) for pivot in range(size)), set(range(size))
+    kept = 0
     while left:
         noted, pivot = heapq.heappop(queue)
         if pivot not in left or noted != fill(pivot):
             continue
         left.remove(pivot)
         plan.order.append(pivot)
+        if (kept := kept + len(rows[pivot]) + len(columns[pivot])) > _MOST_ENTRIES:
+            reason = f"a stiff method's factors would pass the limit of {_MOST_ENTRIES:,} entries."
+            raise JobError("solver.method", f"{reason} Use tsit5, or a coarser grid.")
         plan.upper[pivot] = sorted(rows[pivot])
         for row in columns[pivot]:
             plan.lower[row].append(pivot)

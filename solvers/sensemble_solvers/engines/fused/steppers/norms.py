@@ -1,11 +1,16 @@
-"""Sizes in units of the tolerance: |e|² = mean((e[i] / (atol[i] + rtol |y[i]|))²)."""
+"""Sizes in units of the tolerance: |e|² = mean((e[i] / (atol[i] + rtol |y[i]|))²).
+
+With large arrays the largest term takes the place of the mean, which would hide a few among many.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...control.error_estimates import NullRule
 from ..codegen.arithmetic import LaneArithmetic
 from ..codegen.system import System
+from ..ir.accumulator import Accumulator
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
 
@@ -29,11 +34,11 @@ class Norm:
         self.rtol.value = rtol = arguments.setting("rtol")
         for rule, scale in self._scales:
             scale.value = rule.scale(LaneArithmetic(code), rtol, self._order)
-        for state in code.count(0, system.states):
-            self.atol[state] = arguments.atol(state)
+        for at in code.count(0, system.states):
+            self.atol[at] = arguments.atol(at)
         for block in code.count(1, system.blocks()) if share else ():
             factor = share(block - 1)  # type: ignore[misc]
-            for state in code.count(0, system.states):
+            for state in code.entries(system.states):
                 atol = code.maximum(self.atol[state] * factor, code.tiny)
                 self.atol[block * system.states + state] = atol
 
@@ -53,16 +58,23 @@ class Norm:
         `measured` gives a component's own size, and values whose squares are added.
         """
         system, code = self._system, self._system.code
-        worst = code.variable(code.number(0))
+        worst, is_largest = code.variable(code.number(0)), system.problem.has_arrays
         for block in system.each_block():
-            total = code.variable(code.number(0))
+            total = Accumulator(code)
             for state in system.each_state():
-                i = block * system.states + state
-                size, values = measured(i)
+                size, values = measured(i := block * system.states + state)
                 tolerance = size.times_plus(self.rtol.value, self.atol[i])
                 weight = code.rough_quotient(factor, tolerance)
-                for value in values:
-                    scaled = value * weight
-                    total.value = scaled.times_plus(scaled, total.value)
-            worst.value = code.maximum(worst.value, code.minimum(total.value, math.inf))
-        return worst.value * (1 / system.states)
+                total.update(state, partial(self._with, [value * weight for value in values]))
+            own = (
+                total.result(code.maximum) if is_largest else code.minimum(total.result(), math.inf)
+            )
+            worst.value = code.maximum(worst.value, own)
+        return worst.value if is_largest else worst.value * (1 / system.states)
+
+    def _with(self, scaled: Sequence[Lanes], so_far: Lanes) -> Lanes:
+        code, is_largest = self._system.code, self._system.problem.has_arrays
+        total = code.number(0) if is_largest else so_far
+        for value in scaled:
+            total = value.times_plus(value, total)
+        return code.maximum(code.minimum(total, math.inf), so_far) if is_largest else total

@@ -16,6 +16,7 @@ from ....symbolic.derivatives import is_steep
 from ....symbolic.graph import walk
 from ..codegen.pullback import Pullback
 from ..codegen.system import System
+from ..ir.accumulator import Accumulator
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
 from .dense_output import DenseOutput, column, combine
@@ -101,7 +102,7 @@ class _Stages:
         def solve(block: Index, is_derivative: bool) -> None:
             own, jacobian = (
                 k.at(block * system.states),
-                self._jacobian.at(block * len(matrix.roots)),
+                self._jacobian.at(block * matrix.length),
             )
             if matrix.is_forced:
                 for i in system.each_state():
@@ -163,14 +164,14 @@ class RosenbrockStep(_Stages):
 
     def error(self, norm: Norm) -> tuple[Lanes, Lanes]:
         code = self._system.code
-        check, rule = code.variable(code.number(0)), self._tableau.check
+        check, rule = Accumulator(code), self._tableau.check
         scale = norm.scale(rule)
 
         def estimate(i: Index) -> tuple[Lanes, list[Lanes]]:
-            check.value += self.y_new[i] + self.slope_new[i]
+            check.add(i, self.y_new[i] + self.slope_new[i])
             return self._size(i), [self._k[-1][i], combine(rule.weights, self._k, i) * scale]
 
-        error, finite = norm.worst(estimate, code.number(1)), check.value.is_finite()
+        error, finite = norm.worst(estimate, code.number(1)), check.result().is_finite()
         return code.where(finite & self._is_sound, error, math.inf), finite
 
     def dense_error(self, norm: Norm, dense: DenseOutput) -> Lanes | None:
@@ -229,8 +230,8 @@ class RosenbrockAdjoint(_Stages):
     def pull_back(self, cotangent: Array, lanes: Lanes) -> None:
         system, tableau, matrix, code = self._system, self._tableau, self._matrix, self._system.code
         by_point = [*(system.array() for _ in self._k), cotangent, system.array()]
-        by_side, by_jacobian = [system.array() for _ in self._k], code.array(len(matrix.roots))
-        code.clear(by_jacobian, len(matrix.roots))
+        by_side, by_jacobian = [system.array() for _ in self._k], code.array(matrix.length)
+        code.clear(by_jacobian, matrix.length)
         for stage in reversed(range(len(self._k))):
             side, coupled = by_side[stage], column(tableau.couplings, stage)
             for i in system.components():

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from ..codegen.pullback import Pullback
 from ..codegen.system import System
+from ..ir.accumulator import Accumulator
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
 from .dense_output import DenseOutput, column, combine
@@ -102,17 +103,17 @@ class ExplicitStep(_Stages):
         code, tableau = self._system.code, self._tableau
         rules = tableau.error, tableau.check
         scales = [norm.scale(rule) for rule in rules]
-        check = code.variable(code.number(0))
+        check = Accumulator(code)
 
         def estimates(i: Index) -> tuple[Lanes, list[Lanes]]:
-            check.value += self.y_new[i] + self.slope_new[i]
+            check.add(i, self.y_new[i] + self.slope_new[i])
             size = code.larger_size(self._y[i], self.y_new[i])
             return size, [
                 combine(r.weights, self._k, i) * s for r, s in zip(rules, scales, strict=True)
             ]
 
         error = norm.worst(estimates, self.length)
-        finite = check.value.is_finite()
+        finite = check.result().is_finite()
         return code.where(finite, error, math.inf), finite
 
     def dense_output(self) -> DenseOutput:
@@ -176,7 +177,6 @@ class ExplicitAdjoint(_Stages):
             for i in system.components():
                 self._weights[i] = self._h * combine(column(rows, stage), sources, i)
             self._pull_stage(stage)
-        self._pullback.commit(lanes)
         to_y = dict.fromkeys([0, *range(len(by_part), len(sources))], 1.0)
         for i in system.components():
             for stage, seed in enumerate(self.seeds):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ....memo import cached_property
 from ....problem import Problem
-from ....symbolic.graph import ZERO
+from ....symbolic.graph import ZERO, filled, size_of
 from ..ir.code import Array, Code
 from ..ir.values import Index, Lanes
 from .elimination import plan_elimination
@@ -74,19 +74,18 @@ class SparseMatrix:
     def __init__(self, code: Code, problem: Problem) -> None:
         self._code, size = code, problem.state_count
         self.name = code.unique("matrix")
-        entries = {at: entry for at, entry in problem.linearisation.items() if at[1] < size}
-        by_time = [problem.linearisation.get((row, size), ZERO) for row in range(size)]
+        values, source, by_time = problem.linearised
         self.is_forced = any(entry is not ZERO for entry in by_time)
-        self.roots = [*entries.values(), ZERO, *(by_time if self.is_forced else ())]
+        self.roots = [*values, ZERO, *(filled(by_time, problem.states) if self.is_forced else ())]
         """What the array `jacobian` holds: the entries, a zero, and the derivatives by time."""
-        self.by_time = len(entries) + 1
-        source = dict(zip(entries, itertools.count()))
-        plan, places = plan_elimination(size, entries), itertools.count()
+        self.length, zero = size_of(self.roots), size_of(values)
+        self.by_time = zero + 1
+        plan, places = plan_elimination(size, source), itertools.count()
         rank = {row: at for at, row in enumerate(plan.order)}
 
         def placed(rows: Iterable[list[int]]) -> _Lists:
             records = [
-                [(column, next(places), source.get((row, column), len(entries))) for column in own]
+                [(column, next(places), source.get((row, column), zero)) for column in own]
                 for row, own in enumerate(rows)
             ]
             return _Lists(code, records)
@@ -94,7 +93,7 @@ class SparseMatrix:
         # In both, the unknown that was found last is needed last.
         self._lower = placed(plan.lower)
         self._upper = placed(sorted(own, key=rank.__getitem__, reverse=True) for own in plan.upper)
-        pivots = [(row, source.get((row, row), len(entries))) for row in plan.order]
+        pivots = [(row, source.get((row, row), zero)) for row in plan.order]
         self._pivots = _Lists(code, [pivots, pivots[::-1]])
         by_row: list[list[tuple[int, int]]] = [[] for _ in range(size)]
         for (row, column), place in source.items():

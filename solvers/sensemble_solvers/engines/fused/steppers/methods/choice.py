@@ -23,7 +23,7 @@ _WORTH_THE_CHANGE = 0.7
 
 @functools.lru_cache(maxsize=64)
 def reason_for_series(problem: Problem, order: int) -> str | None:
-    if problem.operations > _MOST_OPERATIONS:
+    if problem.has_arrays or problem.operations > _MOST_OPERATIONS:
         return None
     moving = [node for node in walk(problem.rates) if node.args and moves(node)]
     nodes = [node for node in moving if node.op not in _TESTS]

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable
 
-from ...ir.code import Array, Code
+from ...ir.code import RUN_BYTES, Array, Code
 from ...ir.values import INDEX, Lanes, Type
+from .jit import host
 
 WORKSPACE_ALIGNMENT = 64
 _MODULE_CHARACTERS = 400_000
@@ -20,7 +21,14 @@ class VectorCode(Code):
     ) -> None:
         """With `hand_over`, pieces go there in modules of their own, told whether they are hot."""
         super().__init__(dtype, lanes)
+        self.width = RUN_BYTES // self.real.element_bytes if lanes == 1 else 1
         self._hand_over, self._pieces = hand_over, {True: list[str](), False: list[str]()}
+
+    @property
+    def most_sums(self) -> int:  # type: ignore[override]
+        registers = 16 if host().vector_bytes == 64 else 12
+        vectors = -(-self.real.bytes * self.width // host().vector_bytes)
+        return min(registers // vectors, 8)
 
     def piece(self, name: str, body: Callable[..., None], *args: Lanes, is_hot: bool) -> None:
         is_new = name not in self._functions
@@ -59,7 +67,7 @@ class VectorCode(Code):
 
         for at, arg in enumerate(args):
             slots[at] = arg
-        self.subroutine(f"lanes_{name}", body, slots.address())
+        self.subroutine(f"lanes_{self.lanes}_{name}", body, slots.address())
         return slots[0]
 
     def entry(self, name: str, body: Callable[[], None]) -> None:
@@ -89,7 +97,8 @@ class VectorCode(Code):
 
     def _copy(self, target: Lanes, source: Lanes, size: int) -> None:
         block = Type("i64", WORKSPACE_ALIGNMENT // 8)
-        self.copy_array(Array(target, 0, block), Array(source, 0, block), size // block.bytes)
+        for i in self.count(0, size // block.bytes):
+            Array(target, 0, block)[i] = Array(source, 0, block)[i]
 
     def thread(self) -> Lanes:
         """A CPU's threads have no numbers. They claim their work instead."""

@@ -18,6 +18,8 @@ from .....formats.disk_cache import KERNELS
 from .....machine import adjoint_budget, usable_cores
 from .....problem import Batch, Problem
 from .....spaces import compiling
+from .....symbolic import storage
+from ...codegen.common import Exchange
 from ...codegen.layout import ENTRY, Plan, Table, array_positions, result_types
 from ...writer import write_kernel
 from .code import WORKSPACE_ALIGNMENT, VectorCode
@@ -49,13 +51,14 @@ def lane_count(problem: Problem, adjoint: bool, dtype: str) -> int:
 def object_file(problem: Problem, method: str, adjoint: bool, dtype: str) -> bytes:
     """The kernel in one piece."""
     code = VectorCode(dtype, lane_count(problem, adjoint, dtype))
-    return compile_object(str(write_kernel(code, problem, method, adjoint)), host())
+    write_kernel(code, problem, method, adjoint)
+    return compile_object(str(code), host())
 
 
 def _build(
     problem: Problem, method: str, adjoint: bool, dtype: str, lanes: int
-) -> tuple[int, int, list[bytes]]:
-    """The bytes of workspace and of reserve, and the object files.
+) -> tuple[int, int, bytes, list[bytes]]:
+    """The bytes of workspace and of reserve, the exchange, and the object files.
 
     Long runs of straight code gain nothing from LLVM's full effort, and cold ones need none.
     """
@@ -64,10 +67,11 @@ def _build(
         def hand_over(source: str, is_hot: bool) -> None:
             compilation.add(order(source, host(), effort=int(is_hot)))
 
-        code = write_kernel(VectorCode(dtype, lanes, hand_over), problem, method, adjoint)
+        code = VectorCode(dtype, lanes, hand_over)
+        exchange = storage.dumps(write_kernel(code, problem, method, adjoint))
         source = str(code)
         compilation.add(order(source, host(), 1 if len(source) > _LONG_MODULE else 2))
-        return code.workspace_bytes, code.reserved_bytes, compilation.results()
+        return code.workspace_bytes, code.reserved_bytes, exchange, compilation.results()
 
 
 class _Pace(NamedTuple):
@@ -77,9 +81,7 @@ class _Pace(NamedTuple):
     seconds: float = math.inf
 
 
-class _Workspace(threading.local):
-    """A calling thread keeps its own, since fresh pages would cost more than a small job."""
-
+class Workspace:
     size = address = 0
 
     def of(self, size: int) -> int:
@@ -90,7 +92,11 @@ class _Workspace(threading.local):
         return self.address
 
 
-_workspace = _Workspace()
+class _OwnWorkspace(Workspace, threading.local):
+    """A calling thread keeps its own, since fresh pages would cost more than a small job."""
+
+
+_workspace = _OwnWorkspace()
 
 
 class CpuKernel:
@@ -110,7 +116,8 @@ class CpuKernel:
         key = repr((problem.fingerprint, *kind, host()))
         if (stored := KERNELS.read(key)) is None:
             KERNELS.write(key, stored := marshal.dumps(build(_build, problem, *kind)))
-        self._workspace_bytes, self._reserved_bytes, objects = marshal.loads(stored)
+        self._workspace_bytes, self._reserved_bytes, exchange, objects = marshal.loads(stored)
+        self.exchange: Exchange = storage.loads(exchange)
         self._code_bytes = len(stored)
         self._quick_steps = _QUICK_WORK // (self._code_bytes + self._workspace_bytes)
         with LOADING:

@@ -22,7 +22,8 @@ def write_threads(problem: Problem, method: str, adjoint: bool, dtype: str) -> T
         write_kernel(code, problem, method, adjoint)
         if code.inlined_length <= _LONGEST_INLINED_KERNEL and not code.global_bytes:
             return code
-    return write_kernel(ThreadCode(dtype, False), problem, method, adjoint)
+    write_kernel(code := ThreadCode(dtype, False), problem, method, adjoint)
+    return code
 
 
 def compile_ptx(code: ThreadCode) -> str:
