@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 PINNED = dict.fromkeys(
-    ("race", "stiff", "gradients", "precision", "nuts", "biology", "answers"), True
+    ("race", "stiff", "gradients", "arrays", "precision", "nuts", "biology", "answers"), True
 )
 PINNED |= dict.fromkeys(("collection", "sizes", "routing", "scaling", "service", "cluster"), False)
 

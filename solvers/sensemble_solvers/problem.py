@@ -249,10 +249,10 @@ class Problem:
 def _cost(node: Expr) -> int:
     if isinstance(node.op, Contraction):
         return node.op.work
-    return node.size * (_LIBRARY_CALL if _is_dear(node) else 1)
+    return node.size * (_LIBRARY_CALL if is_dear(node) else 1)
 
 
-def _is_dear(node: Expr) -> bool:
+def is_dear(node: Expr) -> bool:
     if node.op == "pow":
         return not is_small_power(node.args[1].number)
     return node.op in RULES and node.op not in _POLYNOMIAL

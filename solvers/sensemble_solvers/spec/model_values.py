@@ -4,10 +4,17 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
 
 from .. import limits
-from .arrays import Array, Tensor, Vector, array_or_tensor
+from .arrays import Array, Tensor, Vector, array_or_tensor, to_lists
 from .base import Expression, Length, Spec, refusal
 
 _EXPRESSION: TypeAdapter[Any] = TypeAdapter(Expression)
@@ -61,6 +68,8 @@ def is_sparse(value: Any) -> bool:
 
 
 def _value(value: Any) -> Any:
+    if isinstance(value, float | int | str):
+        return _EXPRESSION.validate_python(value)
     if isinstance(value, Filled) or (isinstance(value, Mapping) and "tensor" not in value):
         return Filled.model_validate(value)
     if is_sparse(value) or isinstance(value, SparseMatrix):
@@ -70,6 +79,10 @@ def _value(value: Any) -> Any:
     if isinstance(value, Mapping | Tensor) or len(getattr(value, "shape", ())):
         return array_or_tensor(value)
     return _EXPRESSION.validate_python(value)
+
+
+def _to_json(value: Any) -> Any:
+    return to_lists(value) if isinstance(value, np.ndarray) else value
 
 
 def _constant(value: Any) -> Any:
@@ -84,7 +97,9 @@ def _constant(value: Any) -> Any:
     return _value(value)
 
 
-Value = Annotated[Expression | Filled | Tensor | Array, BeforeValidator(_value)]
+_Dense = Expression | Filled | Tensor | Array
+_as_json = PlainSerializer(_to_json, when_used="json")
+Value = Annotated[Any, PlainValidator(_value, json_schema_input_type=_Dense), _as_json]
 Constant = Annotated[
-    Expression | Filled | SparseMatrix | Tensor | Array, BeforeValidator(_constant)
+    Any, PlainValidator(_constant, json_schema_input_type=_Dense | SparseMatrix), _as_json
 ]

@@ -52,6 +52,7 @@ Kind = Literal[
     "state_seed",
     "input_seed",
     "cotangent",
+    "activation",
     "stored",
     "stored_seed",
 ]

@@ -9,7 +9,7 @@ from .contraction import Contraction
 from .graph import Expr, apply, as_expr, intern, number, run_of, walk
 from .numeric import NOT_SMOOTH
 
-_COST_OF_A_SWITCH = 15
+_COST_OF_A_SWITCH = 10
 
 
 class TooLargeError(Exception):

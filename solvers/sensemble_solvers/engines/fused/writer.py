@@ -17,7 +17,7 @@ def write_kernel(code: Code, problem: Problem, method: str, adjoint: bool) -> Ex
     stepper, written = stepper_for(method), []
 
     def body() -> None:
-        written.append(env := Environment(code, problem))
+        written.append(env := Environment(code, problem, adjoint and stepper.taped_stages > 0))
         if adjoint:
             Adjoint(
                 env, stepper, Integrator(env, stepper, ErrorControlTangents(env))

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,20 @@ def entry_labels(name: str, shape: Shape) -> tuple[str, ...]:
     """In C order."""
     places = itertools.product(*([*map(str, range(length))] for length in shape))
     return tuple(f"{name}[{', '.join(place)}]" for place in places) if shape else (name,)
+
+
+@functools.lru_cache(maxsize=64)
+def _by_array(labels: tuple[str, ...], shapes: tuple[tuple[str, Shape], ...]) -> list[str]:
+    known, found = dict(shapes), list[str]()
+    for name, run in itertools.groupby(labels, array_name):
+        own = tuple(run)
+        found += [name] if name in known and own == entry_labels(name, known[name]) else own
+    return found
+
+
+def contracted(labels: Sequence[str], shapes: Mapping[str, Shape]) -> Sequence[str]:
+    """The reverse of `expanded`."""
+    return _by_array(tuple(labels), tuple(shapes.items())) if shapes else labels
 
 
 def array_name(reference: str) -> str:

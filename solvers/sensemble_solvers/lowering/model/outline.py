@@ -15,11 +15,11 @@ from ...symbolic.shaped import Shape
 from ..ensemble.members import Members
 from ..events.doses import is_on_timeline
 from .declarations import Declarations, Pattern, source_of
-from .entries import array_name, expanded
+from .entries import array_name, contracted, expanded
 from .reactions import net_coefficients
 
 DOSE_PARTS = ("amount", "at", "every", "count", "duration")
-MOST_UNROLLED = 600
+MOST_UNROLLED = 200
 """Entries of a model's arrays, and operations on them. With more, all its arrays stay whole."""
 
 
@@ -108,16 +108,14 @@ def outline(
             f"the state {missing!r} has no equation. Add one (0 if it only jumps), or make it a"
             " parameter.",
         )
-    columns, shapes, shared = (
-        Counter(map(array_name, members.names)),
-        declared.shapes,
-        analysis.shared or [],
-    )
+    shapes, shared = declared.shapes, analysis.shared or []
+    listed = contracted(members.names, shapes)
+    columns = Counter(map(array_name, listed))
     _require(list(columns), members.field, roles, "parameter", "state")
     _require(job.outputs or [], "outputs", roles, "state", "definition", "model input")
     _require(analysis.wrt or [], "analysis.wrt", roles, "parameter", "state")
     _require(shared, "analysis.shared", roles, "parameter")
-    state_columns = [name for name in members.names if array_name(name) in model.states]
+    state_columns = [name for name in listed if array_name(name) in model.states]
     own = [name for name in model.parameters if name not in shared]
     wrt = [] if analysis.kind == "solve" else analysis.wrt or [*own, *state_columns]
     _require_common(shared, members.field, columns, wrt)
@@ -158,7 +156,9 @@ def outline(
         shared=tuple(shared),
         is_forward=bool(shared) and analysis.mode == "forward",
         varied=frozenset(name for name in columns if name in model.states or name in shapes),
-        partly_varied=frozenset(n for n in columns if columns[n] < math.prod(shapes.get(n, ()))),
+        partly_varied=frozenset(
+            n for n in columns if columns[n] < math.prod(shapes.get(n, ())) and n not in listed
+        ),
         end=_expression(job.time.end),
         terms=_terms(job),
         integrand=analysis.loss.integral if analysis.loss else None,

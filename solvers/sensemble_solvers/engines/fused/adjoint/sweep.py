@@ -36,8 +36,10 @@ class Adjoint:
     def __init__(self, env: Environment, stepper: Stepper, integrator: Integrator) -> None:
         self._env, self._stepper, self._integrator = env, stepper, integrator
         self._code = code = env.code
-        self._tape = Tape(env, carried_bytes=code.workspace_bytes)
+        self._tape = Tape(env, carried_bytes=code.workspace_bytes, stages=stepper.taped_stages)
         self._pullback = Pullback(env)
+        if env.activations.are_kept:
+            integrator.system.on_tape = self._tape.next_activations
         self._system, self._objective = self._pullback.system, env.problem.objective or Objective()
         self._cotangent, self._pulled = self._system.array(), self._system.array()
         self._one, self._loss = code.array(1), code.cell(code.real)
@@ -183,6 +185,7 @@ class Adjoint:
     def _reverse_step(self, record: Record) -> None:
         code, system, lanes = self._code, self._system, record.lanes.value
         t, t_new, t_stop = record.t.value, record.t_new.value, record.t_stop.value
+        system.on_tape = record.activations if self._env.activations.are_kept else None
         step = self._stepper.adjoint_step(self._pullback, t, t_new, record.y)
         self._seeds = step.seeds
         uses_dense = is_cut = lanes & (t_stop < t_new)

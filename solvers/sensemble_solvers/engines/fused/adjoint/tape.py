@@ -13,7 +13,7 @@ _CHECKPOINTS_SHARE = 4
 class Record:
     """A step or a jump that some lanes made, and what they started from."""
 
-    def __init__(self, env: Environment, address: Lanes) -> None:
+    def __init__(self, env: Environment, address: Lanes, stages: int) -> None:
         self._code, self._address, self.bytes = env.code, address, 0
         self._lengths: dict[int, int] = {}
         code, states = env.code, env.problem.state_count
@@ -23,6 +23,11 @@ class Record:
         self.y = self._array(states, code.real)
         self.discrete = self._array(env.discrete_count, code.real)
         self.slip = self._array(states * env.problem.needs_slip, code.real)
+        self._each = env.activations.length * env.activations.are_kept
+        self.stages = self._array(stages * self._each, code.real)
+
+    def activations(self, stage: int) -> Array:
+        return self.stages.at(stage * self._each)
 
     def load(self) -> "Record":
         """Make its arrays fit to pass to a subroutine. They can then no longer be written."""
@@ -47,10 +52,10 @@ class Tape:
     A checkpoint is a copy of the first `carried_bytes` of the workspace.
     """
 
-    def __init__(self, env: Environment, carried_bytes: int) -> None:
-        self._env, self._carried_bytes = env, carried_bytes
+    def __init__(self, env: Environment, carried_bytes: int, stages: int) -> None:
+        self._env, self._carried_bytes, self._stages = env, carried_bytes, stages
         self._code = code = env.code
-        self._record_bytes = Record(env, code.workspace).bytes
+        self._record_bytes = Record(env, code.workspace, stages).bytes
         self.length, self._capacity, self._slots = (code.cell(INDEX) for _ in range(3))
         self._most = _MOST_CHECKPOINTS if code.is_vector else _MOST_CHECKPOINTS_OF_ONE_MEMBER
         self._segments = code.array(self._most, INDEX)
@@ -72,6 +77,10 @@ class Tape:
 
     def record(self, index: Lanes) -> Record:
         return self._record(index).load()
+
+    def next_activations(self, stage: int) -> Array:
+        """In the record that a step will get if it passes."""
+        return self._record(self.length.value).activations(stage)
 
     def append(self) -> Record:
         self.length.value += 1
@@ -104,7 +113,7 @@ class Tape:
 
     def _record(self, index: Lanes) -> Record:
         first = self._slots.value * self._carried_bytes
-        return Record(self._env, self._address(first + index * self._record_bytes))
+        return Record(self._env, self._address(first + index * self._record_bytes), self._stages)
 
     def _checkpoint(self, slot: Lanes) -> Lanes:
         return self._address(slot * self._carried_bytes)

@@ -4,13 +4,14 @@ from ....problem import Problem
 from ....symbolic.graph import ZERO
 from ..ir.code import Array, Code
 from ..ir.values import Lanes
+from .activations import Activations
 from .arguments import Arguments
 from .common import CommonValues
 from .steady import SteadyParts
 
 
 class Environment:
-    def __init__(self, code: Code, problem: Problem) -> None:
+    def __init__(self, code: Code, problem: Problem, keeps_activations: bool) -> None:
         self.code, self.problem = code, problem
         self.arguments = Arguments(code, problem)
         self.direction, self.origin = code.cell(code.real), code.cell(code.real)
@@ -28,6 +29,7 @@ class Environment:
         for kind in ("state_before", "slope_before", "slope", "remainder", "error"):
             self.arrays[kind] = code.array(problem.state_count if looks_within else 0)
         self.inputs, self.discrete = self.arrays["input"], self.arrays["discrete"]
+        self.activations = Activations(code, problem, keeps_activations)
         self.steady, self.common = SteadyParts(code), CommonValues(code, self.arguments)
 
     def time(self, clock: Lanes) -> Lanes:

@@ -6,7 +6,7 @@ in bytes from member to member and from entry to entry. Both sides find them by 
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,12 +118,11 @@ class Table:
             words[_POSITIONS[name]] = value
         for name, array in arrays.items():
             words[positions[name] : positions[name] + WORDS_PER_ARRAY] = locate(array).words()
-        for column in (*self._inputs(batch), *self._columns(batch.data, 2)):
-            words += column
-        self.words = np.array(words, np.int64)
+        columns = self._inputs(batch), self._columns(batch.data, 2)
+        self.words = np.concatenate([words, *map(np.ravel, columns)], dtype=np.int64)
         self.address = self.words.ctypes.data
 
-        reals = self.words.view(batch.defaults.dtype).reshape(len(words), -1)
+        reals = self.words.view(batch.defaults.dtype).reshape(len(self.words), -1)
         settings = {
             name: getattr(clock, name) for name in ("direction", "origin", "start", "rounding")
         }
@@ -180,18 +179,21 @@ class Table:
         first, places = array.ctypes.data, self.address_positions()[2:]
         return [at for at in places if first <= self.words[at] < first + array.nbytes]
 
-    def _inputs(self, batch: Batch) -> Iterator[list[int]]:
-        varied = dict(zip(batch.varied, self._columns(batch.members, 1), strict=True))
+    def _inputs(self, batch: Batch) -> NDArray[Any]:
         address, (count,), (stride,) = self._locate(batch.defaults)
-        return (varied.get(at) or [address + at * stride, 0, 0] for at in range(count))
+        words = np.zeros((count, WORDS_PER_ARRAY), np.int64)
+        words[:, 0] = address + stride * np.arange(count)
+        words[batch.varied] = self._columns(batch.members, 1)
+        return words
 
-    def _columns(self, blocks: list[Block], axes: int) -> Iterator[list[int]]:
+    def _columns(self, blocks: list[Block], axes: int) -> NDArray[Any]:
         """A column has `axes` axes. A block may lack the members' axis, or add one of columns."""
+        found = [np.empty((0, WORDS_PER_ARRAY), np.int64)]
         for array, first_row in blocks:
             block = self._locate(array)
             block = block.as_one_row() if len(block.shape) < axes else block
             count = block.shape[axes] if len(block.shape) > axes else 1
             address, *strides = block.words(first_row)
-            strides[1] *= axes > 1
-            for column in range(count):
-                yield [address + column * block.strides[-1], *strides]
+            found.append(np.tile([address, strides[0], strides[1] * (axes > 1)], (count, 1)))
+            found[-1][:, 0] += block.strides[-1] * np.arange(count)
+        return np.concatenate(found)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ....symbolic.contraction import Access, Contraction, Nest
-from ....symbolic.graph import Expr, contract, walk
+from ....symbolic.graph import Expr, apply, contract, walk
 from ..ir.code import Array
 from .common import is_common
 from .environment import Environment
@@ -189,18 +189,35 @@ class Stage:
 def in_stages(
     writes: Sequence[tuple[Expr, Sink | None]], known: Mapping[Expr, object]
 ) -> tuple[list[Stage], dict[Expr, Loop]]:
-    """With the loop that computes each node. The last stage has the writes of arrays."""
-    stages, homes, depths = [Stage()], dict[Expr, Loop](), dict[Expr, int]()
+    """With the loop that computes each node. The loops also make the writes of arrays."""
+    stages, homes, depths = _staged(writes, known, {})
+    waves = [node for node in homes if node.op == "sin" and apply("cos", *node.args) in homes]
+    pairs = [(sine, apply("cos", *sine.args)) for sine in waves]
+    if together := {x: max(depths[a], depths[b]) for a, b in pairs for x in (a, b)}:
+        stages, homes, _ = _staged(writes, known, together)  # They share most of their work.
+    for root, sink in writes:
+        if sink and sink.size > 1 and not sink.is_pooled:
+            home = homes.get(root)
+            loop = home if isinstance(home, EntryLoop) else stages[0].loop_of(sink.size)
+            loop.writes.append((root, sink))
+    return stages[::-1], homes
+
+
+def _staged(
+    writes: Sequence[tuple[Expr, Sink | None]],
+    known: Mapping[Expr, object],
+    depths: dict[Expr, int],
+) -> tuple[list[Stage], dict[Expr, Loop], dict[Expr, int]]:
+    """From the last stage back. `depths` has the least number of stages after some nodes."""
+    stages, homes = [Stage()], dict[Expr, Loop]()
     needed: list[Expr] = []
     for root, sink in writes:
         if sink and sink.is_pooled:
             stages[0].loops.append(NestLoops(root, sink))
             needed += root.args
-            depths |= dict.fromkeys(root.args, 1)
+            depths |= {arg: max(depths.get(arg, 0), 1) for arg in root.args}
             continue
         needed.append(root)
-        if sink and sink.size > 1:
-            stages[0].loop_of(sink.size).writes.append((root, sink))
         is_apart = sink and (sink.size != root.size or is_own_loop(root))
         depths[root] = max(depths.get(root, 0), int(bool(is_apart)))
     for node in reversed([x for x in walk(needed, known) if x.args]):
@@ -221,7 +238,7 @@ def in_stages(
             is_direct = not isinstance(node.op, Contraction) and arg.size == node.size
             is_beside = is_direct and not is_own_loop(arg)
             depths[arg] = max(depths.get(arg, 0), depth + (not is_beside))
-    return stages[::-1], homes
+    return stages, homes, depths
 
 
 def is_own_loop(node: Expr) -> bool:

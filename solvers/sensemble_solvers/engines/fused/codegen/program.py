@@ -132,6 +132,8 @@ class Program:
             return own
         if node.op in ("stored", "stored_seed"):
             return env.steady.array(node, call.direction)
+        if node.op == "activation":
+            return env.activations.array(node.index)
         given = {"state": call.state, "input_seed": call.seeds}
         given |= dict.fromkeys(("state_seed", "cotangent"), call.weights)
         return (code.view(given[node.op]) if node.op in given else env.arrays[node.op]).at(

@@ -49,7 +49,9 @@ class Pullback:
 
     @cached_property
     def rates(self) -> "Reverse":
-        return self.routine("rates", self.system.problem.rates, hot=True)
+        activations = self._env.activations
+        read = activations.read if activations.are_kept else list
+        return Reverse(self, "pull_rates", self.system.problem.rates, True, read)
 
     def additions(self, pulled: Mapping[Expr, Expr], stops: frozenset[str]) -> list[Write]:
         """Of the cotangents of those nodes that the gradient moves, and that have only `stops`."""
@@ -80,7 +82,7 @@ class Pullback:
         pulled = pull_back(constants, symbols, False, is_common)
         own = env.problem.directions.gradient(pulled)
         writes = [*stores(own, own), *self.additions(pulled, UNIFORM)]
-        program = Program(env, _with_steady_parts(env, writes, False))
+        program = Program(env, _rewritten(writes, lambda own: env.steady.read(own, False)))
         given, into = weights.address(), gradient.address()
         program.run(
             "gradient", program.once, Call(code.number(0), given, given, given, into, code.index(0))
@@ -131,22 +133,30 @@ def _apart(cotangent: Expr) -> tuple[Expr, Expr]:
     return (rest, contract(products)) if products else (cotangent, ZERO)
 
 
-def _with_steady_parts(env: Environment, writes: Sequence[Write], hot: bool) -> list[Write]:
-    roots = env.steady.read([root for root, _ in writes], hot)
+def _rewritten(writes: Sequence[Write], rewrite: Callable[[list[Expr]], list[Expr]]) -> list[Write]:
+    roots = rewrite([root for root, _ in writes])
     return [(root, sink) for root, (_, sink) in zip(roots, writes, strict=True)]
 
 
 class Reverse:
     """From cotangents of the roots, those of the states. Those of the constants are summed."""
 
-    def __init__(self, pullback: Pullback, name: str, roots: Sequence[Expr], hot: bool) -> None:
+    def __init__(
+        self,
+        pullback: Pullback,
+        name: str,
+        roots: Sequence[Expr],
+        hot: bool,
+        rewrite: Callable[[Sequence[Expr]], list[Expr]] = list,
+    ) -> None:
         env = pullback.system.env
         self._code, self._name, states = env.code, env.code.unique(name), env.problem.states
         weights = symbols_like("cotangent", roots)
         pulled = pull_back(roots, weights, hot, lambda node: node.kinds <= CONSTANT)
         writes = stores([pulled.get(node, ZERO) for node in states], states)
         writes += pullback.additions(pulled, CONSTANT)
-        self._program = Program(env, _with_steady_parts(env, writes, hot), hot=hot)
+        writes = _rewritten(writes, lambda own: env.steady.read(rewrite(own), hot))
+        self._program = Program(env, writes, hot=hot)
 
     def __call__(self, clock: Lanes, y: Array, weights: Array, into: Array) -> None:
         addresses = (array.address() for array in (y, weights, into))

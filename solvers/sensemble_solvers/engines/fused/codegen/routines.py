@@ -20,7 +20,8 @@ class Forward:
     """The roots and then their derivatives, a direction at a time, from states laid out alike.
 
     A `hot` routine also reads what changes only at jumps from the steady parts. If the roots are
-    several `layers` of one length, each layer is followed by its own derivatives.
+    several `layers` of one length, each layer is followed by its own derivatives. It also makes
+    the writes `beside` them.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Forward:
         directions: Directions | None = None,
         hot: bool = False,
         layers: int = 1,
+        beside: Sequence[Write] = (),
     ) -> None:
         self._env, self._name, self._rows = env, env.code.unique(name), size_of(roots) // layers
         self._layer_size = self._rows * (1 + (directions.most if directions else 0))
@@ -43,9 +45,11 @@ class Forward:
             is_few = moving * (directions.most - 1) <= _MOST_UNROLLED_NODES
             if directions.are_axes and is_few and not env.problem.has_arrays:
                 once, each = once + self._unrolled(roots), []
+        more = env.steady.read([root for root, _ in beside], hot)
         rewritten = env.steady.read(once + each, hot, directions)
         self._is_looped = bool(each)
         first = self._stores(rewritten[: len(once)], once)
+        first += [(root, sink) for root, (_, sink) in zip(more, beside, strict=True)]
         self._program = Program(env, first, self._stores(rewritten[len(once) :], each), hot)
 
     def _stores(self, roots: Sequence[Expr], like: Sequence[Expr]) -> list[Write]:

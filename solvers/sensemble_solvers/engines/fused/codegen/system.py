@@ -1,6 +1,6 @@
 """The system that is integrated: the model's states, then their derivatives in each direction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ....memo import cached_property
 from ....symbolic.graph import Expr
@@ -23,6 +23,8 @@ class System:
     def __init__(self, env: Environment, directions: Directions | None = None) -> None:
         self.env, self.code, self.problem = env, env.code, env.problem
         self.directions, self.states = directions, env.problem.state_count
+        self.on_tape: Callable[[int], Array] | None = None
+        """Where the activations of each stage of the present step lie, from the second on."""
         self.most_blocks = 1 + (directions.most if directions else 0)
 
     def blocks(self) -> Index:
@@ -43,10 +45,23 @@ class System:
     def routine(self, name: str, roots: Sequence[Expr], hot: bool = False) -> Forward:
         return Forward(self.env, name, roots, self.directions, hot)
 
-    @cached_property
-    def rates(self) -> Forward:
+    def rates(
+        self, clock: Lanes, y: Array, into: Array | None = None, activations: Array | None = None
+    ) -> Array:
         """The derivative by the model's time, which is `direction` times the clock."""
-        return self.routine("rates", self.problem.rates, hot=True)
+        if self.env.activations.are_kept:
+            self.env.activations.use(activations or self._scrap)
+        return self._rates(clock, y, into)
+
+    @cached_property
+    def _rates(self) -> Forward:
+        env = self.env
+        beside = env.activations.writes() if env.activations.are_kept else ()
+        return Forward(env, "rates", self.problem.rates, self.directions, hot=True, beside=beside)
+
+    @cached_property
+    def _scrap(self) -> Array:
+        return self.code.array(self.env.activations.length)
 
     def is_finite(self, y: Array) -> Lanes:
         return all_finite(self.code, y, self.blocks() * self.states)

@@ -9,10 +9,12 @@ from ....symbolic.graph import Expr, walk
 from ...control.step_size import NEARLY_ZERO, StepControl
 from ..codegen.environment import Environment
 from ..codegen.steady import Directions
+from ..ir.accumulator import Accumulator
 from ..ir.code import Array
 from ..ir.values import INDEX, Index, Lanes
 from ..steppers.norms import Norm
 
+_LOGARITHM, _LINEAR, _ENTRY = range(3)
 _GOLDEN_RATIO, _OTHER_RATIO = (1 + 5**0.5) / 2, 1 - 0.5**0.5
 
 
@@ -53,17 +55,23 @@ class ErrorControlTangents:
     values, a mixture between them follows equal changes of those.
 
     The size of a logarithm is 1, whatever its value. If all are logarithms, one mixture is enough.
-    The first also moves the shared arrays.
+    Only the first moves arrays, each entry by the mean of its own size and the array's.
     """
 
     are_results = False
 
     def __init__(self, env: Environment) -> None:
         self._env, code, problem = env, env.code, env.problem
-        wrt, self._wrt_count = problem.directions.leaves, len(problem.wrt)
-        linear = _linear_inputs(problem).intersection(wrt)
-        scalars = {leaf.index for leaf in wrt if leaf not in linear and leaf.size == 1}
-        self._is_linear = code.constants([int(at not in scalars) for at in problem.wrt])
+        self._wrt_count, leaves = len(problem.wrt), problem.directions.leaves
+        linear = _linear_inputs(problem).intersection(leaf for leaf in leaves if leaf.size == 1)
+        self._arrays = {leaf: code.cell(code.real) for leaf in leaves if leaf.size > 1}
+        """With the mean size of each one's entries."""
+        scalars = {
+            leaf.index: _LINEAR if leaf in linear else _LOGARITHM
+            for leaf in leaves
+            if leaf.size == 1
+        }
+        self._kinds = code.constants([scalars.get(at, _ENTRY) for at in problem.wrt])
         self._moves_start = not linear.isdisjoint(walk(problem.initial))
         most, self._count = 1 + bool(linear) + self._moves_start, code.cell(INDEX)
         stride = self._wrt_count + bool(problem.shared)
@@ -81,12 +89,21 @@ class ErrorControlTangents:
             directions.seeds[column * directions.stride + self._wrt_count] = code.number(
                 column == 0
             )
+        for leaf, mean in self._arrays.items():
+            total = Accumulator(code, interleaved=True)
+            for i in code.entries(leaf.size):
+                total.add(i, abs(self._env.inputs[i + leaf.index]))
+            mean.value = total.result() * (1 / leaf.size)
         for at in code.count(0, self._wrt_count):
             least.value = code.minimum(self._size(at), least.value)
         differs, has_zero = least.value < 1, least.value.equals(0)
         for at in code.count(0, self._wrt_count):
             size = self._size(at)
-            directions.seeds[at] = self._weight(at) * code.where(size.equals(0), 1.0, size)
+            own, index = size, self._wrt[at]
+            for leaf, mean in self._arrays.items():
+                is_within = (index >= leaf.index) & (index < leaf.index + leaf.size)
+                own = code.where(is_within, 0.5 * (abs(self._env.inputs[index]) + mean.value), own)
+            directions.seeds[at] = self._weight(at) * code.where(own.equals(0), 1.0, own)
             if directions.most == 1:
                 continue
             directions.seeds[at + directions.stride] = code.number(0)
@@ -94,6 +111,9 @@ class ErrorControlTangents:
             # Zeros leave a member's steps as they are, whatever its neighbours in the lanes carry.
             is_left_out = ~differs | (has_zero & (size > NEARLY_ZERO))
             other = self._weight(at, _OTHER_RATIO) * code.maximum(size, 1)
+            other = (
+                code.where(self._kinds[at].equals(_ENTRY), 0.0, other) if self._arrays else other
+            )
             directions.seeds[last] = code.where(is_left_out, 0.0, other)
         self._count.value = differs.any().to("i64") + (directions.most - 1)
 
@@ -115,7 +135,7 @@ class ErrorControlTangents:
 
     def _size(self, at: Lanes) -> Lanes:
         size = abs(self._env.inputs[self._wrt[at]])
-        return self._env.code.where(self._is_linear[at].differs(0), size, 1)
+        return self._env.code.where(self._kinds[at].equals(_LINEAR), size, 1)
 
     def _weight(self, at: Lanes, ratio: float = _GOLDEN_RATIO) -> Lanes:
         """No simple ratio relates these, so the derivatives do not cancel in a mixture."""

@@ -26,7 +26,7 @@ _PREDICATES = {
 class Type(NamedTuple):
     element: str
     lanes: int = 0
-    """0 for a scalar. To LLVM one lane is a scalar too: it aborts on a vector of one truth value."""
+    """0 for a scalar. To LLVM one lane is a scalar too, since it aborts on <1 x i1>."""
 
     @functools.cache  # noqa: B019 - There are few types.
     def __str__(self) -> str:

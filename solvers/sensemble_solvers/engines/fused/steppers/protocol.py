@@ -63,6 +63,8 @@ class Stepper(Protocol):
     """Only a stiff method's steps are asked for their `slip`."""
     boundary: float | None
     """How far the region of stability reaches along the negative axis, if it ends."""
+    taped_stages: int
+    """How many of a step's evaluations keep their activations for an adjoint."""
     null_rules: list[NullRule]
     """Those that its steps ask the norm to scale."""
 

@@ -30,7 +30,7 @@ _CHECKED_AT = 0.25
 
 
 class Rosenbrock:
-    is_stiff = RosenbrockTableau.is_stiff
+    is_stiff, taped_stages = RosenbrockTableau.is_stiff, 0
 
     def __init__(self, tableau: RosenbrockTableau) -> None:
         self._tableau, self.order, self.null_rules = tableau, tableau.order, [tableau.check]

@@ -32,6 +32,7 @@ class RungeKutta:
             [tableau.check, tableau.error],
         )
         self.boundary: float | None = tableau.boundary
+        self.taped_stages = len(tableau.stages)
 
     def step(
         self, system: System, t: Lanes, t_new: Lanes, y: Array, slope: Array, norm: Norm
@@ -65,7 +66,15 @@ class _Stages:
     def _add_stages(self, stages: Sequence[tuple[float, Row]], points: Sequence[Array]) -> None:
         for (node, row), point in zip(stages, points, strict=True):
             self._move(row, point)
-            self._k.append(self._system.rates(self._time(node), point))
+            self._add_slope(self._time(node), point)
+
+    def _add_slope(self, time: Lanes, point: Array) -> None:
+        self._k.append(self._system.rates(time, point, activations=self._taped(len(self._k))))
+
+    def _taped(self, stage: int) -> Array | None:
+        """Its activations. The first stage was the last step's, and dense output's are rare."""
+        on_tape = self._system.on_tape
+        return on_tape(stage - 1) if on_tape and 0 < stage <= len(self._tableau.stages) else None
 
     def _dense_output(self, y_new: Array) -> DenseOutput:
         system, y, h, rows = self._system, self._y, self._h, self._tableau.dense
@@ -147,7 +156,9 @@ class ExplicitAdjoint(_Stages):
         self, pullback: Pullback, tableau: Tableau, t: Lanes, t_new: Lanes, y: Array
     ) -> None:
         system = pullback.system
-        super().__init__(system, tableau, t, t_new, y, system.rates(t, y))
+        super().__init__(system, tableau, t, t_new, y, y)
+        self._k, self._activations = [], dict[int, Array]()
+        self._add_slope(t, y)
         self._pullback, self._main = pullback, len(tableau.stages)
         self._stages = [(0.0, {}), *tableau.stages, *tableau.dense_stages]
         self._points = [y, *(system.array() for _ in self._stages[1:])]
@@ -160,9 +171,7 @@ class ExplicitAdjoint(_Stages):
 
     def dense_output(self) -> DenseOutput:
         main = self._main
-        self._k.append(
-            self._system.rates(self._time(self._stages[main - 1][0]), self._points[main - 1])
-        )
+        self._add_slope(self._time(self._stages[main - 1][0]), self._points[main - 1])
         self._add_stages(self._stages[main:], self._points[main:])
         return self._dense_output(self._points[main])
 
@@ -198,6 +207,14 @@ class ExplicitAdjoint(_Stages):
         for i in system.components():
             cotangent.update(i, lanes, combine(every, sources, i, self.seeds[-1][i]))
 
+    def _add_slope(self, time: Lanes, point: Array) -> None:
+        system, own = self._system, None
+        if (taped := self._taped(len(self._k))) is None and system.on_tape:
+            own = self._activations[len(self._k)] = system.code.array(system.env.activations.length)
+        self._k.append(taped or system.rates(time, point, activations=own))
+
     def _pull_stage(self, stage: int) -> None:
         time = self._time(self._stages[stage][0])
+        if self._system.on_tape:
+            self._system.env.activations.use(self._taped(stage) or self._activations[stage])
         self._pullback.rates(time, self._points[stage], self._weights, self._pulled[stage])

@@ -35,7 +35,7 @@ _ROOM, _MOST_GROWTH = 1.5, 10
 
 
 class Taylor:
-    is_stiff = TaylorSeries.is_stiff
+    is_stiff, taped_stages = TaylorSeries.is_stiff, 0
 
     def __init__(self, series: TaylorSeries) -> None:
         self.order, self.null_rules = series.order, [NullRule({}, series.order - 1)]

@@ -4,8 +4,9 @@ Both give a member the same bits, so each batch takes the one that suits it.
 """
 
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from ...steppers.methods import METHODS
 from .launcher import CpuKernel, Workspace, lane_count
 
 _LEAST_SHARE_OF_LANES = 0.25
-_LONG_STATE = 64
+_FEWEST_ENTRIES_TO_FILL_LANES = 128
 _MOST_ENTRIES_IN_LANES = 20_000
 """Of one member's states and largest array. With more, a group would fall out of the cache."""
 _MOST_ROWS, _MOST_BYTES_OF_ROWS = 256, 256_000_000
@@ -47,7 +48,7 @@ class ArrayKernel:
         entries = problem.state_count + max((node.size for node in own), default=0)
         # Members in lanes share each read of a common matrix, and each step of a sparse solve.
         gains = METHODS[method].is_stiff or 2 * products > problem.operations
-        gains |= problem.state_count < _LONG_STATE
+        gains |= entries < _FEWEST_ENTRIES_TO_FILL_LANES
         self._may_group = gains and entries <= _MOST_ENTRIES_IN_LANES
         self._kernels: dict[bool, _Launcher] = {}
         self._kernel(self._groups(size))
@@ -83,6 +84,9 @@ class ArrayKernel:
 class _Launcher(CpuKernel):
     """Each share of the members sums its own row of cotangents, whichever thread claims it."""
 
+    _fixed: Mapping[Expr, Any] = MappingProxyType({})
+    """The common values that no batch changes."""
+
     def __call__(
         self,
         batch: Batch,
@@ -92,8 +96,9 @@ class _Launcher(CpuKernel):
     ) -> dict[str, Any]:
         results, dtype = dict(into or self.allocate(batch)), batch.defaults.dtype
         total, exchange = results.pop(SHARED_GRADIENT, 0), self.exchange
-        known: dict[Expr, Any] = {}
+        known = dict(self._fixed)
         values = _computed(exchange.values, batch, known)
+        self._fixed = {node: x for node, x in known.items() if "common" not in node.kinds}
         groups, length = -(-batch.count // self._lanes), size_of(exchange.cotangents)
         rows = min(groups, _MOST_ROWS, max(_MOST_BYTES_OF_ROWS // (8 * length + 1), 2))
         sums = np.zeros((rows, length), dtype)
