@@ -26,7 +26,7 @@ def blocks(name, language):
     return found
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/jobs.md", "docs/jumps.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/jobs.md", "docs/jumps.md", "docs/arrays.md"])
 def test_jobs(name):
     for text in blocks(name, "yaml"):
         assert not sensemble.run(text)["status"].any()
@@ -57,6 +57,17 @@ def tutorial(tmp_path, monkeypatch):
 def test_the_epidemic_tutorial(tutorial):
     """The final size of an SEIR epidemic depends on R0 alone."""
     assert tutorial("epidemic")["final"]["R0"] == pytest.approx(1, abs=0.02)
+
+
+def test_the_field_tutorial(tutorial):
+    """Nagumo's front moves at sqrt(2 D) (1/2 - a)."""
+    assert tutorial("field")["by_cell"].sum() == pytest.approx(-100 * math.sqrt(2), rel=0.005)
+
+
+def test_the_control_tutorial(tutorial):
+    """The least cost for a given T is T + 6/T^3."""
+    scope = tutorial("control")
+    assert (scope["arrival"], scope["push"][0]) == pytest.approx((18**0.25, 2**0.5), rel=0.002)
 
 
 @needs("theophylline.csv")
