@@ -73,6 +73,13 @@ class Jumps:
     """Newton's estimate of the clock's distance to that root, from each state's `slope` by it."""
     may_hide: Expr
     """Over a stretch (see `symbolic.bounds`): whether `crossed` could turn true and false again."""
+    moment: Expr
+    """Its derivative is that of the jump's time, also at a kink. Engines read no further."""
+    is_last: Expr
+    """Whether the member ends with the jump."""
+    direction: Expr
+    delays: tuple[Expr, ...]
+    """By how much a root comes later for a unit of its argument. `moment` takes these as fixed."""
 
 
 @dataclass(frozen=True, eq=False)

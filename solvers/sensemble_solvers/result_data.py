@@ -15,6 +15,8 @@ _AXES: dict[str, tuple[str, ...]] = {
     "members": ("member", "column"),
     "jacobian": ("member", "time", "output", "wrt"),
     "sensitivity": ("member", "time", "output", "wrt"),
+    "hessian": ("member", "wrt", "by"),
+    "hessian_product": ("member", "wrt"),
     "status_counts": ("status",),
     "shared_gradient": ("entry",),
 }

@@ -18,7 +18,13 @@ def find_empty_losses(
     outline = task.outline
     may_drop = outline.data or task.has_own_times or any(e.stops for e in outline.events)
     has_more = outline.integrand is not None or outline.final is not None
-    if task.kind != "gradient" or has_more or not may_drop:
+    if (
+        task.outline.kind != "gradient"
+        or task.outline.is_fit
+        or task.direction is not None
+        or has_more
+        or not may_drop
+    ):
         return None
     if not space.read(space.apply(_has_zero, arrays["loss"])):
         return None

@@ -42,6 +42,11 @@ class Analysis(ABC):
         """The job that the kernel runs."""
         return job
 
+    @classmethod
+    def transformed(cls, task: Task) -> Task:
+        """From the plain job's task, the one that is routed and solved."""
+        return task
+
     def check(self) -> None:  # noqa: B027
         """Refuse what the plain job could run, but this kind cannot answer."""
 

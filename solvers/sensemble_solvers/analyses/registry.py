@@ -13,6 +13,7 @@ _KINDS = {
     "jacobian": "memberwise:Memberwise",
     "gradient": "memberwise:Memberwise",
     "vjp": "memberwise:Vjp",
+    "hessian": "hessian:Hessian",
     "local": "local:Local",
     "fit": "fit:Fit",
     "bands": "pooled.bands:Bands",
@@ -35,7 +36,7 @@ def analysis_of(task: Task) -> Analysis:
 def lower(job: Job, tensors: TensorSource | None = None) -> Task:
     """Make every check of a job that needs no engine."""
     kind = _kind(job.analysis.kind)
-    analysis = kind(lower_plain(job, tensors, kind.plain_job, kind.minimises))
+    analysis = kind(kind.transformed(lower_plain(job, tensors, kind.plain_job, kind.minimises)))
     analysis.check()
     for name in job.keep or ():
         if name not in analysis.shapes:

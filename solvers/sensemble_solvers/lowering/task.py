@@ -54,6 +54,8 @@ class Task:
     origin: Origin
     given: Job
     """As it came. `job` has plain equations, and the kind of analysis that the kernel runs."""
+    direction: Any = None
+    """[wrt] or [member, wrt], on any device, for a problem with second derivatives."""
 
     @property
     def kind(self) -> str:
@@ -99,7 +101,16 @@ class Task:
     def _all_defaults(self) -> list[float]:
         keys = self.equations.settings
         values = self.settings.values | tolerance_settings(keys, self.rtol, self.atol)
-        return self.defaults + [values[key] for key in keys]
+        found = self.defaults + [values[key] for key in keys]
+        if not self.equations.is_second_order:
+            return found
+        is_listed = isinstance(self.direction, np.ndarray) and self.direction.ndim == 1
+        direction = self.direction.tolist() if is_listed else [0.0] * len(self.problem.wrt)
+        return [*found, *direction, float(self.direction is None)]
+
+    def along(self, direction: Any) -> "Task":
+        """Its loss is then the slope along `direction`, and its gradient the Hessian times that."""
+        return replace(self, direction=direction)
 
     @cached_property
     def is_stiff_at_defaults(self) -> bool:
@@ -191,6 +202,10 @@ class Task:
                 places = self._places(name)
                 varied += range(places.start, places.stop)
                 members.append(Block(self.held[name].reshape(1, -1)))
+            if (v := self.direction) is not None and (v.ndim > 1 or not isinstance(v, np.ndarray)):
+                varied += range(self.problem.input_count - 1)[-len(self.problem.wrt) :]
+                block = self._block(v, span) if v.ndim > 1 else Block(v.reshape(1, -1))
+                members += self.layout.spread([block])
             schedule, own_rows = self.schedule, rows
             if self.equations.end:
                 schedule, own_rows = self._until_ends(span, table), slice(None)

@@ -12,7 +12,17 @@ from .base import Expression, Name, Names, Number, Reference, Spec, StepCount, c
 from .table_file import FromFile
 
 Kind = Literal[
-    "solve", "jacobian", "vjp", "gradient", "local", "sobol", "morris", "dgsm", "bands", "fit"
+    "solve",
+    "jacobian",
+    "vjp",
+    "gradient",
+    "hessian",
+    "local",
+    "sobol",
+    "morris",
+    "dgsm",
+    "bands",
+    "fit",
 ]
 
 _Terms = Annotated[list[Expression], Field(min_length=1, max_length=limits.NAMES)]
@@ -20,11 +30,12 @@ _TERM: TypeAdapter[Any] = TypeAdapter(Expression)
 _TERMS: TypeAdapter[Any] = TypeAdapter(_Terms)
 
 _KINDS_TAKING = {
-    "wrt": ("jacobian", "vjp", "gradient", "local", "fit"),
-    "shared": ("vjp", "gradient", "fit"),
-    "cotangent": ("vjp",),
-    "loss": ("gradient", "fit"),
-    "data": ("gradient", "fit"),
+    "wrt": ("jacobian", "vjp", "gradient", "hessian", "local", "fit"),
+    "shared": ("vjp", "gradient", "hessian", "fit"),
+    "direction": ("hessian",),
+    "cotangent": ("vjp", "hessian"),
+    "loss": ("gradient", "hessian", "fit"),
+    "data": ("gradient", "hessian", "fit"),
     "confidence": ("sobol", "morris", "dgsm"),
     "quantiles": ("bands",),
 } | dict.fromkeys(("bounds", "scale", "max_iterations", "priors"), ("fit",))
@@ -115,8 +126,9 @@ class Analysis(Spec):
     kind: Kind = Field(
         default="solve",
         description="For each member: trajectories only, their Jacobian, its product with a"
-        " cotangent, a loss with its gradient, normalised local sensitivities, or a fit. For the"
-        " whole ensemble: Sobol indices, Morris effects, derivative-based measures, or bands.",
+        " cotangent, a loss with its gradient or Hessian, normalised local sensitivities, or a"
+        " fit. For the whole ensemble: Sobol indices, Morris effects, derivative-based measures,"
+        " or bands.",
     )
     wrt: Names | None = Field(
         default=None,
@@ -136,7 +148,12 @@ class Analysis(Spec):
     cotangent: LargeArray | None = Field(
         default=None, description="[member, time, output], for vjp.", examples=[[[[1, 0, 0]]]]
     )
-    loss: Loss | None = Field(default=None, description="The loss, for gradient and fit.")
+    direction: LargeArray | None = Field(
+        default=None,
+        description="[wrt] or [member, wrt], for hessian: give only the product with this.",
+        examples=[[1, 0, 0]],
+    )
+    loss: Loss | None = Field(default=None, description="The loss, for gradient, hessian and fit.")
     data: Annotated[dict[Name, _Data] | None, BeforeValidator(_with_whole_file)] = Field(
         default=None,
         max_length=limits.NAMES,

@@ -7,7 +7,7 @@ from sensemble_solvers.engines import ENGINES
 from tests.conformance import MODES, as_vjp, assert_meets, engine_params, load_cases, with_settings
 
 CASES = load_cases("core") | load_cases("stiff") | load_cases("jumps") | load_cases("traps")
-CASES |= load_cases("arrays")
+CASES |= load_cases("arrays") | load_cases("second")
 STIFF = {
     *load_cases("stiff"),
     *("fast-exchange-in-float32", "fast-start-on-unix-time"),

@@ -51,13 +51,18 @@ def timed_change(frame: Frame, switch: Switch, is_differentiated: Callable[[Expr
     return frame.timed(timer, changes, time)._replace(is_kink=switch.is_kink)
 
 
+def delay(speed: Expr) -> Expr:
+    """The argument is 0 at its root, so no first derivative needs that of its speed."""
+    return apply("stop_gradient", -1 / speed)
+
+
 def found_change(frame: Frame, switch: Switch, speed: Expr) -> Action:
     """A root moves by minus the derivative of the argument over its speed."""
     cells, cell, x = switch.cells, switch.variable, switch.argument
     has_just_begun = apply("abs", TIME - frame.start) <= frame.slack_at(ONE)
     # A ratio that starts as 0/0 gets its first value at once, whatever the parameters.
     is_fixed = is_zero(speed) | (has_just_begun & ~is_number(cell))
-    moment = where(is_fixed, 0, apply("stop_gradient", -1 / speed) * x)
+    moment = where(is_fixed, 0, delay(speed) * x)
     is_left = cells.is_left(cell, x, frame.negligible)
     return Action(is_left, {cell: cells.of(x)}, moment, is_kink=switch.is_kink)
 

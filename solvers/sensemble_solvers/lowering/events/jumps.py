@@ -97,11 +97,7 @@ def lower_jumps(
         )
     ]
 
-    slips = [twin("slip", y) for y in dynamics.states]
-    velocities = [
-        rate if rate is ZERO else rate + frame.direction * slip
-        for rate, slip in zip(dynamics.rates, slips, strict=True)
-    ]
+    velocities = _velocities(dynamics.states, dynamics.rates, frame.direction)
     speeds = crossings.speeds(watched, ONE, dynamics.by_state(velocities))
     changes = {
         switch: rest.amend(switch, crossings.found_change(frame, switch, speed))
@@ -133,12 +129,14 @@ def lower_jumps(
     has_turned = _queue(after, afterwards, triggers, is_scheduled, is_midway)
     rest.after_jump(after, afterwards, due)
     states = afterwards(dynamics.states)
+    can_stop = any(action.changes.get(_HALT) is STOPPED for action in actions)
+    is_last = apply("equal", *afterwards([_HALT]), STOPPED) if can_stop else ZERO
+    for flag in (flag for action in actions if action.is_last for flag in action.changes):
+        is_last |= after[flag] > flag
     if moment is not ZERO:
-        can_stop = any(action.changes.get(_HALT) is STOPPED for action in actions)
-        has_stopped = apply("equal", *afterwards([_HALT]), STOPPED) if can_stop else ZERO
-        for flag in (flag for action in actions if action.is_last for flag in action.changes):
-            has_stopped |= after[flag] > flag
-        shifts = _shifts(dynamics, velocities, afterwards, has_stopped)
+        shifts = shifts_of_states(
+            dynamics.states, dynamics.rates, frame.direction, afterwards, is_last
+        )
         states = [apply("saltation", y, moment, by) for y, by in zip(states, shifts, strict=True)]
     if cause is not ZERO:
         is_free = due & ~any_of(trigger.pending for trigger in triggers) if may_rest else ZERO
@@ -152,7 +150,9 @@ def lower_jumps(
     awake = {switch: rest.is_awake(switch) for switch in watched}
     watch = roots.watch(frame, awake, latches.motion)
     first = _first_values(frame, dynamics, timer, due)
-    jumps = Jumps(tuple(first), tuple(states), tuple(discrete), *watch)
+    delays = tuple(filter({*walk([onset])}.__contains__, map(crossings.delay, speeds)))
+    maps = tuple(first), tuple(states), tuple(discrete)
+    jumps = Jumps(*maps, *watch, onset, is_last, frame.direction, delays)
     return jumps, roots.sign_error(frame, awake, latches.motion)
 
 
@@ -221,19 +221,28 @@ def _queue(
     return has_turned
 
 
-def _shifts(
-    dynamics: Dynamics, velocities: Sequence[Expr], afterwards: Substitution, has_stopped: Expr
+def _velocities(states: Sequence[Expr], rates: Sequence[Expr], direction: Expr) -> list[Expr]:
+    pairs = zip(states, rates, strict=True)
+    return [rate if rate is ZERO else rate + direction * twin("slip", y) for y, rate in pairs]
+
+
+def shifts_of_states(
+    states: Sequence[Expr],
+    rates: Sequence[Expr],
+    direction: Expr,
+    afterwards: Substitution,
+    is_last: Expr,
 ) -> list[Expr]:
     """How the states just after the jump change if it comes later."""
-    seeds = dynamics.by_state(velocities) | {TIME: ONE}
-    carried = tangents(afterwards(dynamics.states), seeds)
+    velocities = _velocities(states, rates, direction)
+    seeds = dict(zip(states, velocities, strict=True)) | {TIME: ONE}
     shifts = []
     for moved, velocity, before, after in zip(
-        carried, velocities, dynamics.rates, afterwards(dynamics.rates), strict=True
+        tangents(afterwards(states), seeds), velocities, rates, afterwards(rates), strict=True
     ):
         # In these pairs, what the jump leaves alone cancels exactly.
         shift = _difference(moved, velocity) + _difference(before, after)
-        shifts.append(where(has_stopped, moved, shift))
+        shifts.append(where(is_last, moved, shift))
     return shifts
 
 

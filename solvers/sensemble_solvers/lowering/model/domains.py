@@ -71,7 +71,10 @@ def within_tolerance_of_domains(
         term, final = mended([objective.term, objective.final])
         objective = replace(objective, term=term, final=final)
     if jumps:
-        crossed, ahead = mended([jumps.crossed, jumps.ahead])
+        crossed, ahead, moment, is_last = mended(
+            [jumps.crossed, jumps.ahead, jumps.moment, jumps.is_last]
+        )
+        jumps = replace(jumps, moment=moment, is_last=is_last, delays=mended(jumps.delays))
         maps = mended(jumps.states), mended(jumps.discrete)
         jumps = replace(jumps, states=maps[0], discrete=maps[1], crossed=crossed, ahead=ahead)
     rates, outputs = mended(problem.rates), mended(problem.outputs)

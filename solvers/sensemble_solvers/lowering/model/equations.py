@@ -57,6 +57,8 @@ class Equations:
     warnings: list[str]
     residuals: Residuals | None
     """For a fit."""
+    is_second_order: bool = False
+    """Whether a direction and a weight follow the settings. See `lowering.second_order`."""
 
 
 @kept(128)

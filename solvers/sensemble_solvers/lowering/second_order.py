@@ -1,0 +1,123 @@
+"""Second derivatives, as the first derivatives of another problem. So every engine has them.
+
+That problem also carries s = (∂y/∂p) v for a direction v, as states of its own:
+
+    ds/dt = (∂f/∂y) s + (∂f/∂p) v,    s⁺ = (∂G/∂y) s + (∂G/∂p) v + (saltation term),
+
+and its objective is w L + (∂L/∂p) v. With w = 0 its gradient is the Hessian times v. The map of s
+has a saltation term in turn, also at a kink: the rates are continuous there, but not those of s.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..errors import JobError
+from ..problem import Jumps, Problem
+from ..symbolic import shaped
+from ..symbolic.derivatives import tangents
+from ..symbolic.functions import RULES, is_small_power
+from ..symbolic.graph import (
+    ZERO,
+    Expr,
+    Substitution,
+    apply,
+    filled,
+    is_zero,
+    substitute,
+    symbol,
+    symbols_like,
+    walk,
+    where,
+)
+from .events.jumps import shifts_of_states
+from .task import Task
+
+
+def with_second_derivatives(task: Task) -> Task:
+    """As it is, it gives what `task` does. `Task.along` gives it a direction."""
+    if task.outline.shared:
+        reason = "second derivatives by shared parameters are not yet derived."
+        raise JobError("analysis.shared", f"{reason} List them under wrt.")
+    if task.problem.has_array_kinks:
+        raise JobError(
+            "model.equations",
+            "second derivatives across the kinks of a large array, as of relu, are not yet derived."
+            " Use a smooth function, such as softplus or tanh.",
+        )
+    equations = replace(task.equations, problem=_differentiated(task.problem), is_second_order=True)
+    return replace(task, equations=equations, atol=task.atol * 2)
+
+
+@functools.lru_cache(maxsize=32)
+def _differentiated(problem: Problem) -> Problem:
+    """Its further inputs are v and then w."""
+    first, directions = problem.input_count, problem.directions
+    seeds = [x for x in walk(directions.seeds.values()) if x.op == "input_seed"]
+    given = {x: symbol("input", first + x.index, x.size) for x in seeds}
+    moves = dict(
+        zip(directions.leaves, substitute([*directions.seeds.values()], given), strict=True)
+    )
+    length = _length(moves)
+    carried = symbols_like("state", problem.states, problem.state_count)
+    moves = {x: move / length for x, move in moves.items()}
+    moves |= zip(problem.states, carried, strict=True)
+
+    def along(roots: Sequence[Expr]) -> tuple[Expr, ...]:
+        return filled(substitute(tangents(roots, moves), _exact_powers(roots)), roots)
+
+    objective, jumps, rates = problem.objective, problem.jumps, along(problem.rates)
+    assert objective
+    weight = symbol("input", first + len(problem.wrt))
+    parts = objective.term, objective.final
+    term, final = (
+        where(weight, weight * part, 0) + length * slope
+        for part, slope in zip(parts, along(parts), strict=True)
+    )
+    if jumps:
+        after = filled(substitute(along(jumps.states), {x: x.args[0] for x in jumps.delays}), rates)
+        jumps = replace(jumps, states=(*jumps.states, *_saltated(problem, jumps, rates, after)))
+    return replace(
+        problem,
+        input_count=weight.index + 1,
+        initial=(*problem.initial, *along(problem.initial)),
+        rates=(*problem.rates, *rates),
+        objective=replace(objective, term=term, final=final),
+        jumps=jumps,
+    )
+
+
+def _length(moves: dict[Expr, Expr]) -> Expr:
+    """v is divided by this, so that s has a first derivative's tolerance, however long v is."""
+    shares = [
+        apply("abs", move) / apply("maximum", apply("abs", x), 1) for x, move in moves.items()
+    ]
+    largest = (shaped.flat(shaped.extreme("maximum", shaped.shaped(x, (x.size,)))) for x in shares)
+    length = functools.reduce(functools.partial(apply, "maximum"), largest)
+    return apply("stop_gradient", where(is_zero(length), 1, length))
+
+
+def _exact_powers(roots: Sequence[Expr]) -> dict[Expr, Expr]:
+    """The usual slope of x^n has a branch of its own at x = 0, which has no slope in turn."""
+    found = {}
+    for node in walk(roots):
+        if node.op == "pow" and not is_small_power(node.args[1].number):
+            x, n = node.args
+            found[RULES["pow"].partials(node, x, n)[0]] = where(is_zero(n), 0, n * x ** (n - 1))
+    return found
+
+
+def _saltated(
+    problem: Problem, jumps: Jumps, rates: Sequence[Expr], after: Sequence[Expr]
+) -> Sequence[Expr]:
+    """`rates` are those of s, and `after` its values after a jump."""
+    if jumps.moment is ZERO:
+        return after
+    states = symbols_like("state", every := [*problem.rates, *rates])
+    plain = [y.args[0] if y.op == "saltation" else y for y in jumps.states]
+    changes = dict(zip(states, [*plain, *after], strict=True))
+    changes |= {symbol("discrete", at): value for at, value in enumerate(jumps.discrete)}
+    count = len(rates)
+    shifts = shifts_of_states(states, every, jumps.direction, Substitution(changes), jumps.is_last)
+    pairs = zip(after, shifts[count:], strict=True)
+    return filled([apply("saltation", s, jumps.moment, by) for s, by in pairs], rates)
