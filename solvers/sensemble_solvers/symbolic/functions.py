@@ -104,6 +104,8 @@ RULES = {
     "sinh": Rule(lambda v, x: (apply("cosh", x),), overflows=True),
     "cosh": Rule(lambda v, x: (apply("sinh", x),), overflows=True),
     "tanh": Rule(lambda v, x: ((1 - v) * (1 + v),), saturates=True),
+    "sigmoid": Rule(lambda v, x: (v * apply("sigmoid", -x),), saturates=True),
+    "softplus": Rule(lambda v, x: (apply("sigmoid", x),), saturates=True),
     "asinh": Rule(lambda v, x: (1 / _sqrt(x * x + 1),)),
     "acosh": Rule(lambda v, x: (1 / _sqrt((x - 1) * (x + 1)),), steep=True),
     "atanh": Rule(lambda v, x: (1 / ((1 - x) * (1 + x)),), overflows=True),

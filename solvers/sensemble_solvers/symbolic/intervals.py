@@ -185,6 +185,7 @@ def _opposite(truth: Interval) -> Interval:
 
 _RULES: dict[str, Callable[..., Interval]] = {
     **{op: _rising(op) for op in ("add", "minimum", "maximum", "exp", "tanh")},
+    **{op: _rising(op) for op in ("sigmoid", "softplus")},
     "subtract": lambda a, b: Interval(a.low - b.high, a.high - b.low),
     "negative": lambda x: Interval(-x.high, -x.low),
     "multiply": multiply,

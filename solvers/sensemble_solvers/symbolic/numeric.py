@@ -51,6 +51,8 @@ NUMPY_OPERATIONS = ArrayOperations(
         "ndtr": lambda x: _scipy().ndtr(x),
         "log_ndtr": lambda x: _scipy().log_ndtr(x),
         "normal_hazard": lambda x: math.sqrt(2 / math.pi) / _scipy().erfcx(x / math.sqrt(2)),
+        "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
+        "softplus": lambda x: np.logaddexp(x, 0),
         "gamma": lambda x: _scipy().gamma(x),
         "lgamma": lambda x: _scipy().gammaln(x),
         "polygamma": lambda x, n: _scipy().polygamma(n, x),

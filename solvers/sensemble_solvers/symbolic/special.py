@@ -1,4 +1,4 @@
-"""The normal distribution's tails and the gamma functions, in terms of exp, log, pow and sin.
+"""The normal and logistic tails and the gamma functions, in terms of exp, log, pow and sin.
 
 In a model's graph each of these is one node. An engine calls `expansion` only as it writes code,
 so the choices made here are never switches, and nothing differentiates them.
@@ -139,6 +139,18 @@ def _normal_hazard(x: Expr, precision: _Precision) -> Expr:
     return where(x < 0, density, 1) / where(x < 0, 1 - density * mills_ratio, mills_ratio)
 
 
+def _sigmoid(x: Expr, _: _Precision) -> Expr:
+    tail = apply("exp", -apply("abs", x))
+    return where(x < 0, tail, 1) / (1 + tail)
+
+
+def _softplus(x: Expr, _: _Precision) -> Expr:
+    tail = apply("exp", -apply("abs", x))
+    # The last term gives back what was rounded away. The minimum keeps XLA from cancelling it.
+    near_one = apply("minimum", 1 + tail, 2)
+    return apply("maximum", x, 0) + (apply("log", near_one) + (tail - (near_one - 1)) / near_one)
+
+
 def _near_two(x: Expr, precision: _Precision) -> tuple[Expr, Expr, Expr]:
     """Gamma(x) as exp(first) second/third, from -1/2 until Stirling's series takes over."""
     x = apply("minimum", x, _STIRLING_FROM)
@@ -225,6 +237,8 @@ EXPANDED: dict[str, Callable[..., Expr]] = {
     "ndtr": _ndtr,
     "log_ndtr": _log_ndtr,
     "normal_hazard": _normal_hazard,
+    "sigmoid": _sigmoid,
+    "softplus": _softplus,
     "gamma": _gamma,
     "lgamma": _lgamma,
     "polygamma": _polygamma,

@@ -105,6 +105,7 @@ def smooth_calls():
     own = {"abs": abs, "log2": lambda x: mpmath.log(x, 2), "pow": mpmath.power, "min": min}
     own |= {"max": max, "ndtr": mpmath.ncdf, "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x))}
     own |= {"lgamma": mpmath.loggamma, "mod": mpmath.fmod, "relu": lambda x: max(x, 0)}
+    own |= {"softplus": lambda x: mpmath.log1p(mpmath.exp(x))}
     for name, function in FUNCTIONS.items():
         if name in ("where", "sign", "floor", "ceil"):
             continue

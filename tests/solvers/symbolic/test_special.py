@@ -28,6 +28,8 @@ EXACT = {
     "erfc": (mpmath.erfc, lambda x: -2 / mpmath.sqrt(mpmath.pi) * mpmath.exp(-x * x)),
     "ndtr": (mpmath.ncdf, mpmath.npdf),
     "log_ndtr": (log_ndtr, lambda x: mpmath.npdf(x) / mpmath.ncdf(x)),
+    "sigmoid": (mpmath.sigmoid, lambda x: mpmath.sech(x / 2) ** 2 / 4),
+    "softplus": (lambda x: mpmath.log1p(mpmath.exp(x)), mpmath.sigmoid),
     "gamma": (mpmath.gamma, lambda x: mpmath.gamma(x) * mpmath.digamma(x)),
     "lgamma": (lambda x: mpmath.log(abs(mpmath.gamma(x))), mpmath.digamma),
 }

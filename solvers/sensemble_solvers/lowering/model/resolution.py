@@ -34,7 +34,7 @@ from ...symbolic.intervals import larger, smaller
 from ..frame import Frame
 
 _EXPONENTIALS = frozenset({"exp", "expm1", "sinh", "cosh"})
-_FRONTS = frozenset({"tanh", "erf", "erfc", "ndtr", "atan"})
+_FRONTS = frozenset({"tanh", "erf", "erfc", "ndtr", "atan", "sigmoid", "softplus"})
 _WAVES = frozenset({"sin", "cos"})
 _ALGEBRAIC = frozenset({"add", "subtract", "multiply", "divide", "negative", "pow", "sqrt"})
 _MOST_CHANGE = 8
