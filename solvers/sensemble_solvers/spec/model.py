@@ -1,17 +1,19 @@
 """The `model` of a job."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
-from .. import limits
+from .. import devices, limits
 from ..errors import JobError
+from .arrays import Tensor
 from .base import Expression, FilePath, Name, Reference, Spec, refusal
 from .messages import to_job_error
 from .model_parts import Dose, Event, Input, Reaction, Table
-from .model_values import Constant, Value
+from .model_values import Constant, Filled, Value, is_sparse
 
 
 class Model(Spec):
@@ -105,16 +107,68 @@ class Model(Spec):
 
         Args:
             function: `y` and `p` are arrays in the order given, which also take a name as index.
+                A lone array keeps its shape; several values are flattened and concatenated.
             states: Initial values by name, or in a list; they are then named y0, y1 and so on.
-            parameters: Default values likewise, named p0, p1 and so on.
+            parameters: Default values likewise, named p0, p1 and so on. A sparse matrix among
+                them is a constant, which `p` gives by its name.
             parts: The model's other fields, such as `doses`.
         """
         from ..tracing import trace
 
-        parts |= {"states": _by_name(states, "y"), "parameters": _by_name(parameters, "p")}
+        parameters = _by_name(parameters, "p")
+        matrices = {name: x for name, x in parameters.items() if is_sparse(x)}
+        return cls._traced(
+            lambda y, p, taken: trace(function, y, p | matrices, taken),
+            _by_name(states, "y"),
+            {name: x for name, x in parameters.items() if name not in matrices},
+            parts,
+        )
+
+    @classmethod
+    def from_jax(
+        cls, function: Callable[..., Any], states: Any, parameters: Any = (), **parts: Any
+    ) -> Self:
+        """Trace `function(t, y, p)`, written in JAX, into equations.
+
+        Args:
+            function: `y` and its result have the structure of `states`, and `p` of `parameters`.
+            states: A pytree of initial values. A leaf is named by its path, and a lone array `y`.
+            parameters: A pytree, such as an Equinox module. Its floating-point leaves become the
+                parameters, with names such as `layers_0_weight`.
+            parts: The model's other fields, such as `doses`.
+        """
+        from ..tracing.jaxprs import trace_jax, tree_values
+
+        tracer = functools.partial(trace_jax, function, (states, parameters))
+        return cls._traced(tracer, *map(_copied, tree_values(states, parameters)), parts)
+
+    @classmethod
+    def from_torch(cls, module: Any, states: Any, **parts: Any) -> Self:
+        """Trace a `torch.nn.Module` into equations. Its buffers become constants.
+
+        Args:
+            module: It has `forward(t, y)` or `forward(y)`. Its parameter `net.0.bias` is named
+                `net_0_bias`, and `0.bias` is named `p0_bias`.
+            states: The initial value of `y`, or values by name as for `from_function`.
+            parts: The model's other fields, such as `doses`.
+        """
+        from ..tracing.modules import module_parameters, trace_torch
+
+        states = _copied(states if isinstance(states, Mapping) else {"y": states})
+        parameters = _copied(module_parameters(module))
+        return cls._traced(functools.partial(trace_torch, module), states, parameters, parts)
+
+    @classmethod
+    def _traced(
+        cls, tracer: Callable[..., Any], states: Any, parameters: Any, parts: dict[str, Any]
+    ) -> Self:
+        parts = parts | {"states": states, "parameters": parameters}
         bare = cls._checked(parts)
-        taken = {*bare.states, *bare.parameters, *bare.definitions, *bare.inputs, *bare.tables}
-        traced = trace(function, bare.states, bare.parameters, taken)
+        if both := next((name for name in bare.parameters if name in bare.states), None):
+            raise JobError(f"model.states.{both}", f"{both!r} is a parameter too. Rename one.")
+        sections = ("states", "parameters", "constants", "definitions", "inputs", "tables")
+        taken = {name for section in sections for name in getattr(bare, section)}
+        traced = tracer(_samples(bare, "states"), _samples(bare, "parameters"), taken)
         added = {
             name: getattr(bare, name) | more for name, more in traced._asdict().items() if more
         }
@@ -127,6 +181,37 @@ class Model(Spec):
         except ValidationError as error:
             refusal = to_job_error(error)
             raise JobError(f"model.{refusal.field}", refusal.reason) from None
+
+
+def _copied(leaves: Mapping[str, Any]) -> dict[str, Any]:
+    """On the host, where training cannot change them, and where they draw no job to a device."""
+    return {
+        name: np.array(devices.as_numpy(x), float) if hasattr(x, "shape") else x
+        for name, x in leaves.items()
+    }
+
+
+def _samples(model: Model, section: str) -> dict[str, Any]:
+    """Values of the right shapes, and of typical sizes."""
+
+    def sample(name: str, given: Any) -> Any:
+        if isinstance(given, Filled):
+            return np.full(given.shape, sample(name, given.value))
+        given = (
+            given.tensor if isinstance(given, Tensor) else 1 if isinstance(given, str) else given
+        )
+        if given is None or isinstance(given, str):
+            reason = "tracing needs its shape. Give the array, and put its id in the traced model."
+            raise JobError(f"model.{section}.{name}", reason)
+        if not (
+            array := np.asarray(
+                devices.as_numpy(given) if hasattr(given, "shape") else given, float
+            )
+        ).size:
+            raise JobError(f"model.{section}.{name}", "it has no entries. Remove it.")
+        return array
+
+    return {name: sample(name, given) for name, given in getattr(model, section).items()}
 
 
 def _by_name(values: Any, letter: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import JobError, quote
-from .terms import Term, as_term, called, is_truth
+from .terms import Holder, Term, as_term, called, is_truth
 
 
 class Terms(np.ndarray[Any, Any]):
@@ -72,6 +72,8 @@ def plain(value: Any) -> Any:
 
 
 def has_terms(value: Any) -> bool:
+    if isinstance(value, Holder):
+        return isinstance(value.value, Term)
     if isinstance(value, np.ndarray):
         return value.dtype == object and any(map(has_terms, value.flat))
     return (
@@ -93,4 +95,6 @@ def entrywise(operation: Callable[..., Any], *args: Any) -> Any:
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
+    if any(isinstance(each, Holder) for each in (condition, a, b)):
+        return np.where(condition, a, b)
     return entrywise(called("where"), condition, a, b)

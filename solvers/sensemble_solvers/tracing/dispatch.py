@@ -8,9 +8,13 @@ import numpy as np
 from .arrays import Terms, as_counts, as_terms, as_ufunc, has_terms, plain, where
 from .operations import OPERATIONS
 from .terms import Term, unknown
+from .whole_functions import on_wholes, whole_ufunc
+from .wholes import Whole, concerns_wholes
 
 ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """What stands for some of NumPy's functions. `array_functions.py` fills it."""
+_OF_ANY_ARRAY = (np.clip, np.select, np.nan_to_num, np.sinc, np.linalg.norm, np.linalg.solve)
+"""Those of them that serve whole arrays too."""
 
 
 def _on_numbers(function: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -67,13 +71,19 @@ def _apply_function(function: Any, args: Any, options: dict[str, Any]) -> Any:
 
 
 def _array_ufunc(_: Any, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
-    return _apply_ufunc(ufunc, method, args, options)
+    if not concerns_wholes((*args, *options.values())):
+        return _apply_ufunc(ufunc, method, args, options)
+    return whole_ufunc(ufunc, method, args, options)
 
 
 def _array_function(_: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
-    return _apply_function(function, args, options)
+    if not concerns_wholes((*args, *options.values())):
+        return _apply_function(function, args, options)
+    if function in _OF_ANY_ARRAY and has_terms(args):
+        return ARRAY_FUNCTIONS[function](*args, **options)
+    return on_wholes(function, args, options)
 
 
-_TRACED: tuple[Any, ...] = (Term, Terms)
+_TRACED: tuple[Any, ...] = (Term, Terms, Whole)
 for _kind in _TRACED:
     _kind.__array_ufunc__, _kind.__array_function__ = _array_ufunc, _array_function

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import JobError
 from .arrays import where
-from .terms import ATOM, POWER, PRODUCT, SIGN, SUM, Term, as_term, called, is_truth
+from .terms import ATOM, POWER, PRODUCT, SIGN, SUM, Holder, Term, as_term, called, is_truth
 
 
 def _add(a: Any, b: Any) -> Term:
@@ -19,6 +19,10 @@ def _add(a: Any, b: Any) -> Term:
             "the function adds two comparisons, which is 'or' in NumPy and a count in Python."
             " Write | for the one, or 1.0*(a > b) + ... for the other.",
         )
+    return plus(a, b)
+
+
+def plus(a: Any, b: Any) -> Term:
     return Term("{} + {}", a, b, binding=SUM, needs=(SUM, PRODUCT))
 
 
@@ -98,7 +102,7 @@ def _add_operators() -> None:
     def method(name: str, is_reflected: bool) -> Callable[..., Any]:
         def apply(self: Term, *others: Any) -> Any:
             args = (*others, self) if is_reflected else (self, *others)
-            if any(isinstance(other, np.ndarray | list | tuple) for other in others):
+            if any(isinstance(other, np.ndarray | list | tuple | Holder) for other in others):
                 return getattr(np, name)(*args)
             return OPERATIONS[name](*args)
 

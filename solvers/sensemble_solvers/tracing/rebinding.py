@@ -20,6 +20,7 @@ from .interpolants import fixed, interpolate, kind_of
 from .operations import OPERATIONS
 from .refusals import LIBRARIES
 from .terms import Term, unknown
+from .wholes import KEEPS_WHOLE, Whole, operand, wrapped
 
 _DEEPEST_HOLDER = 3
 
@@ -27,7 +28,8 @@ _DEEPEST_HOLDER = 3
 def _has_terms(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_has_terms, value))
-    return isinstance(value, Term) or (isinstance(value, np.ndarray) and value.dtype == object)
+    is_boxed = isinstance(value, np.ndarray) and value.dtype == object
+    return is_boxed or isinstance(value, Term | Whole)
 
 
 def _for_terms(original: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,7 +43,11 @@ def _filled(original: Any) -> Callable[..., Any]:
     """An array of floats may later be given a term."""
 
     def make(*args: Any, **options: Any) -> Any:
+        if KEEPS_WHOLE.get() and original is np.full and has_terms(args):
+            return np.zeros(args[0]) + args[1]
         array = original(*args, **options)
+        if KEEPS_WHOLE.get():
+            return wrapped(operand(array))
         return as_terms(array.astype(object)) if array.dtype.kind in "fO" else array
 
     return make
@@ -49,6 +55,11 @@ def _filled(original: Any) -> Callable[..., Any]:
 
 def _converted(convert: Any) -> Callable[..., Any]:
     def make(value: Any, dtype: Any = float, *_: Any, ndmin: int = 0, **__: Any) -> Any:
+        if KEEPS_WHOLE.get():
+            whole = value if isinstance(value, Whole) else Whole(operand(value))
+            if convert is np.asarray and whole is value and np.dtype(dtype or float).kind == "f":
+                return whole
+            return whole.reshape((1,) * (ndmin - whole.ndim) + whole.shape).astype(dtype)
         array = as_terms(np.array(value, object, ndmin=ndmin) if ndmin else convert(value, object))
         return array.astype(dtype) if np.dtype(dtype).kind in "biu" else array
 
@@ -59,7 +70,8 @@ def _of_any_array(function: Any) -> Callable[..., Any]:
     """NumPy asks a list, or a plain array, for no function of its own."""
 
     def call(x: Any, *args: Any, **options: Any) -> Any:
-        return function(as_terms(np.asarray(x, object)) if has_terms(x) else x, *args, **options)
+        is_plain = has_terms(x) and not isinstance(x, Whole)
+        return function(as_terms(np.asarray(x, object)) if is_plain else x, *args, **options)
 
     return call
 

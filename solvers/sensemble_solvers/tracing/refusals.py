@@ -7,7 +7,7 @@ from types import FrameType
 
 from ..errors import JobError
 from .arrays import Terms
-from .terms import REMEDY, Term, unknown
+from .terms import REMEDY, Holder, Term, unknown
 
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _OURS = str(Path(__file__).parent)
@@ -23,11 +23,11 @@ def refusal(error: Exception) -> JobError:
         reason = unknown(call).reason
     elif isinstance(cause, JobError):
         reason = cause.reason
-    elif isinstance(error, AttributeError) and isinstance(error.obj, Term | Terms):
+    elif isinstance(error, AttributeError) and isinstance(error.obj, Term | Terms | Holder):
         reason = unknown(f"the attribute .{error.name} of a value").reason
     else:
         text = str(error).partition("\n")[0].replace("'Terms'", "'array'").rstrip(".")
-        text = text.replace("'Term'", "'number'")[:200]
+        text = text.replace("'Term'", "'number'").replace("'Whole'", "'array'")[:200]
         reason = f"tracing f(t, y, p) raised {type(error).__name__}: {text}. {REMEDY}"
     if own:
         place = traceback.extract_tb(error.__traceback__)[own[-1]]

@@ -1,5 +1,6 @@
-"""A stand-in for a number, which records what is done to it."""
+"""A stand-in for a number, which records what is done to it. With a shape, it is for an array."""
 
+import abc
 import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from ..errors import JobError, quote
 
 SUM, PRODUCT, SIGN, POWER, ATOM = range(1, 6)
 """How tightly an expression binds. Comparisons are always written in brackets."""
+Shape = tuple[int, ...]
 REMEDY = "Write it with arithmetic, np.where and the functions that expressions have."
 if TYPE_CHECKING:
     _WithOperators = Any  # `operations.py` gives it them.
@@ -20,14 +22,24 @@ else:
 class Term(_WithOperators):  # type: ignore[misc]
     """`form` has a `{}` for each of `parts`, which is bracketed unless it binds as its `needs`."""
 
-    __slots__ = ("binding", "form", "needs", "parts", "table")
+    __slots__ = ("binding", "constant", "form", "needs", "parts", "pieces", "shape", "table")
 
     def __init__(
-        self, form: str, *parts: Any, binding: int = ATOM, needs: tuple[int, ...] = ()
+        self,
+        form: str,
+        *parts: Any,
+        binding: int = ATOM,
+        needs: tuple[int, ...] = (),
+        shape: Shape | None = None,
     ) -> None:
         self.form, self.parts = form, [as_term(part) for part in parts]
         self.binding, self.needs = binding, needs or (0,) * len(parts)
         self.table: dict[str, list[float]] | None = None
+        self.shape: Shape = common_shape(*(x.shape for x in self.parts)) if shape is None else shape
+        self.constant: Any = None
+        """An array or a sparse matrix, which gets its name as it is written."""
+        self.pieces: tuple[int, list[Any]] | None = None
+        """Of a concatenation: the axis, and what is joined."""
 
     def __bool__(self) -> bool:
         raise JobError(
@@ -62,6 +74,23 @@ class Term(_WithOperators):  # type: ignore[misc]
 
     def __index__(self) -> int:
         return int(float(self))
+
+
+class Holder(abc.ABC):
+    """An array that is kept whole."""
+
+    @property
+    @abc.abstractmethod
+    def value(self) -> Any:
+        """A term, or NumPy's array while its entries are plain numbers."""
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes) if any(shapes) else ()
+    except ValueError:
+        both = " and ".join(map(str, shapes))
+        raise JobError("model", f"the shapes {both} do not match. Make them agree.") from None
 
 
 def as_term(value: Any) -> Term:

@@ -3,7 +3,9 @@
 import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .terms import ATOM, SIGN, Term
 
@@ -24,6 +26,8 @@ class Writer:
         self._names = (name for n in itertools.count(1) if (name := f"_{n}") not in taken)
         self.definitions: dict[str, str] = {}
         self.tables: dict[str, dict[str, list[float]]] = {}
+        self.constants: dict[str, Any] = {}
+        self._by_content: dict[tuple[Any, ...], str] = {}
 
     def write(self, roots: Sequence[Term]) -> list[str]:
         order = _in_order(roots)
@@ -39,6 +43,8 @@ class Writer:
         return [texts[id(root)].text for root in roots]
 
     def _text(self, term: Term, parts: Sequence[_Text]) -> _Text:
+        if term.constant is not None:
+            return _Text(self._constant_name(term.constant), ATOM, 0)
         form = f"{self._table_name(term.table)}({{}})" if term.table else term.form
         shown, depth = [], 0
         for part, needs in zip(parts, term.needs, strict=True):
@@ -46,6 +52,13 @@ class Writer:
             shown.append(part.text if is_bare else f"({part.text})")
             depth = max(depth, part.depth + (not is_bare or term.binding >= SIGN))
         return _Text(form.format(*shown), term.binding, depth)
+
+    def _constant_name(self, array: Any) -> str:
+        parts = [array] if isinstance(array, np.ndarray) else [array.data, *array.coords]
+        if (content := (array.shape, *(x.tobytes() for x in parts))) not in self._by_content:
+            self._by_content[content] = name = next(self._names)
+            self.constants[name] = array
+        return self._by_content[content]
 
     def _table_name(self, table: dict[str, list[float]]) -> str:
         name = next((name for name, known in self.tables.items() if known == table), None)
