@@ -13,7 +13,14 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .jax_programs import program_for, result_types
-from .job_function import JobFunction, pull_back, push_forward, second_derivative, without_gaps
+from .job_function import (
+    JobFunction,
+    pull_back,
+    push_forward,
+    second_derivative,
+    with_failures,
+    without_gaps,
+)
 
 _Map = Callable[[Any, Any], Any]
 """From a point and a vector, linear in the vector."""
@@ -23,7 +30,7 @@ _solve.multiple_results = True
 
 
 def solve(function: JobFunction, kind: str, *arrays: Any) -> Sequence[Any]:
-    """From the table, and for `vjp` the cotangent, the arrays of `jax_programs.RESULTS`."""
+    """From the arrays that `JobFunction` describes, those of `jax_programs.result_names`."""
     return list(_solve.bind(*arrays, function=function, kind=kind))
 
 
@@ -56,10 +63,14 @@ def _lower_solve(
 
 
 def _batch_solve(arrays: Any, axes: Any, *, function: JobFunction, kind: str) -> Any:
-    """A batch of ensembles is one larger ensemble."""
+    """A batch of ensembles is one larger ensemble, unless each has its own shared values or sum."""
     size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
     stacked = [_leading(array, axis, size) for array, axis in zip(arrays, axes, strict=True)]
-    found = solve(function, kind, *(array.reshape(-1, *array.shape[2:]) for array in stacked))
+    if function.shared and (kind == "vjp" or axes[-1] is not None):
+        found = jax.lax.map(lambda own: solve(function, kind, *own), stacked)
+        return found, [0] * len(found)
+    merged = [array.reshape(-1, *array.shape[2:]) for array in stacked]
+    found = solve(function, kind, *([merged[0], arrays[-1]] if function.shared else merged))
     return [array.reshape(size, -1, *array.shape[1:]) for array in found], [0] * len(found)
 
 
@@ -72,6 +83,12 @@ def _leading(array: Any, axis: int | None, size: int) -> Any:
 def _differentiate_solve(arrays: Any, tangents: Any, *, function: JobFunction, kind: str) -> Any:
     if kind != "solve":
         raise second_derivative()
+    if function.shared:
+        tangents = [ad.instantiate_zeros(tangent) for tangent in tangents]
+        (y, status), (change, _) = jax.jvp(
+            functools.partial(_reversible, function), tuple(arrays), tuple(tangents)
+        )
+        return [y, status], [change, ad.Zero(jax.typeof(status).to_tangent_aval())]
     (table,), (tangent,) = arrays, tangents
 
     def with_jacobian(table: Any) -> tuple[Any, Any, Any]:
@@ -92,6 +109,26 @@ def _differentiate_solve(arrays: Any, tangents: Any, *, function: JobFunction, k
     return [y, status], [change, ad.Zero(jax.typeof(status).to_tangent_aval())]
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _reversible(function: JobFunction, table: Any, values: Any) -> Any:
+    """With shared values. It comes in only after `vmap` has made its one larger ensemble."""
+    return _solve_and_keep(function, table, values)[0]
+
+
+def _solve_and_keep(function: JobFunction, table: Any, values: Any) -> Any:
+    kind = function.kind_when_differentiated(len(table))
+    nothing = [jnp.zeros_like(table, shape=(len(table), *function.shape))] * (kind == "vjp")
+    y, status, *_ = solve(function, kind, table, *nothing, values)
+    return (y, status), (table, values)
+
+
+def _pull_back_shared(function: JobFunction, kept: Any, cotangents: Any) -> Any:
+    (table, values), cotangent = kept, cotangents[0]
+    _, status, gradient, summed = solve(function, "vjp", table, cotangent, values)
+    return gradient, with_failures(jnp, summed, status, cotangent)
+
+
+_reversible.defvjp(_solve_and_keep, _pull_back_shared)
 _push_forward = jax.jit(functools.partial(push_forward, jnp))
 _pull_back = jax.jit(functools.partial(pull_back, jnp))
 

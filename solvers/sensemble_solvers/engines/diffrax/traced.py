@@ -18,9 +18,10 @@ from .operands import gather, operands_of, shared_of
 
 
 def solve_traced(
-    task: Task, route: Route, methods: Sequence[str], table: Any, *data: Any, **values: Any
+    task: Task, route: Route, methods: Sequence[str], table: Any, /, *data: Any, **values: Any
 ) -> dict[str, Any]:
     """`table`, `data` and parameters' `values` stand in for the task's. Call it in `tracing`."""
+    values = {name: value.astype(task.dtype) for name, value in values.items()}
     task, size = task.with_values(values), task.members.size
     batch = replace(task.batch(slice(0, size), table), data=[Block(array) for array in data])
     operands, shared = operands_of(batch), shared_of(batch, len(batch.table))
@@ -31,6 +32,9 @@ def solve_traced(
     def solve_chunk(first: Any) -> dict[str, Any]:
         members = gather(jnp, operands, jnp.minimum(first + jnp.arange(chunk), size - 1))
         found = _in_passes(task, route, methods, members, shared)
+        if task.equations.summed:  # The kernel took the shared parameters as each member's own.
+            parts = jnp.split(found["gradient"], [len(task.outline.wrt)], axis=1)
+            found["gradient"], found[SHARED_GRADIENT] = parts
         if SHARED_GRADIENT in found:
             found[SHARED_GRADIENT] = summed(jnp, found, first + jnp.arange(chunk) < size)
         return found
