@@ -28,6 +28,7 @@ nav:
   - Tutorials:
       - An epidemic: tutorials/epidemic.md
       - A field: tutorials/field.md
+      - A network: tutorials/network.md
       - Optimal control: tutorials/control.md
       - A drug: tutorials/theophylline.md
       - A signalling pathway: tutorials/boehm.md

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 import pytest
+from scipy.integrate import solve_ivp
 
 import sensemble
 from sensemble_app.faults import STATUSES
@@ -88,6 +89,17 @@ def test_200_starts_reach_the_best_known_likelihood_of_boehm(tutorial):
     assert fit["loss"][best] == pytest.approx(138.22, abs=0.005)
     assert scope["problem"].objective(fit["estimate"][best])[0] == pytest.approx(138.22, abs=0.005)
     assert fit.labels.series == ["pSTAT5A_rel", "pSTAT5B_rel", "rSTAT5A_rel"]
+
+
+@pytest.mark.slow
+def test_the_network_tutorial(tutorial):
+    pytest.importorskip("torch")
+    scope = tutorial("network")
+    assert all(scope[name][-1] < scope[name][0] / 30 for name in ("jax_losses", "torch_losses"))
+    wanted = solve_ivp(
+        lambda t, y: [y[1], -math.sin(y[0]) - 0.3 * y[1]], (0, 2), [1.5, 0], rtol=1e-8
+    )
+    assert scope["swing"][-1] == pytest.approx(wanted.y[:, -1], abs=0.05)
 
 
 def test_getting_started(tmp_path, monkeypatch):

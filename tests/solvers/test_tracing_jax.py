@@ -37,10 +37,11 @@ def assert_as_jax(function, states, parameters=()):
 
 @pytest.mark.slow
 def test_activations_have_jaxs_slopes_at_their_kinks_and_earn_no_warning():
-    states = {f"y{at:02}": np.tile(POINT, 5) for at in range(len(KINKS))}
+    states = {"y": np.tile(POINT, (len(KINKS), 5))}
 
     def rates(t, y, p):
-        return {n: f(y[n]) * jnp.arange(1, 31) for n, f in zip(y, KINKS.values(), strict=True)}
+        rows = [f(row) for f, row in zip(KINKS.values(), y["y"], strict=True)]
+        return jnp.stack(rows) * jnp.arange(1, 31)
 
     job = {"model": assert_as_jax(rates, states), "time": {"end": 1}}
     task = lower(

@@ -68,7 +68,7 @@ def program_for(
         route = _route(function, task, platform, is_exported)
         solver["engine"] = route.engine
         engine, is_wide = ENGINES[route.engine], table.dtype == np.float64
-        # Only a program in JAX's own operations can take shared values as they are traced.
+        # Only a program of JAX's own operations can take shared values that are being traced.
         if (engine.is_pure_jax or not function.shared) and (
             traced := engine.traced(task, route, methods_of(task, route), is_wide)
         ):

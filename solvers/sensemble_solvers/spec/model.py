@@ -140,7 +140,8 @@ class Model(Spec):
         from ..tracing.jaxprs import trace_jax, tree_values
 
         tracer = functools.partial(trace_jax, function, (states, parameters))
-        return cls._traced(tracer, *map(_copied, tree_values(states, parameters)), parts)
+        y, p = map(_copied, tree_values(states, parameters))
+        return cls._traced(tracer, y, p, parts)
 
     @classmethod
     def from_torch(cls, module: Any, states: Any, **parts: Any) -> Self:

@@ -49,7 +49,7 @@ class _NamedWhole(Named, Whole):
     pass
 
 
-class _NamedArray(Named, np.ndarray[Any, Any]):  # type: ignore[misc]
+class _NamedArray(Named, np.ndarray[Any, Any]):
     pass
 
 

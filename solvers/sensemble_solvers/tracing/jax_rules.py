@@ -76,7 +76,7 @@ def _update_slice(equation: Any, x: Whole, part: Whole, *starts: Whole) -> Any:
 def _pad(equation: Any, x: Whole, fill: Whole) -> Any:
     sides = equation.params["padding_config"]
     if any(low < 0 or high < 0 or inner for low, high, inner in sides):
-        return array_terms.moved(lambda *at: jax.lax.pad(*at, sides), x.value, fill.value)
+        return array_terms.moved(lambda a, b: jax.lax.pad(a, b, sides), x.value, fill.value)
     return np.pad(x, [side[:2] for side in sides], constant_values=fill)
 
 
@@ -122,7 +122,7 @@ def _reduction(function: Callable[..., Any]) -> _Rule:
 
 
 def _cumsum(equation: Any, x: Whole) -> Any:
-    axis, flipped = equation.params["axis"], [equation.params["axis"]] * equation.params["reverse"]
+    axis, flipped = equation.params["axis"], (equation.params["axis"],) * equation.params["reverse"]
     return np.flip(np.cumsum(np.flip(x, flipped), axis), flipped)
 
 

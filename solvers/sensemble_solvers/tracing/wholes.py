@@ -55,6 +55,7 @@ class Whole(NDArrayOperatorsMixin, Holder):
     """`dispatch.py` gives it NumPy's functions."""
 
     dtype = np.dtype(float)
+    __array_ufunc__: Any = None
 
     def __init__(self, value: Any) -> None:
         self._value, self.shape = value, value.shape
