@@ -114,6 +114,17 @@ def test_each_of_a_batch_of_ensembles_has_its_own_sum(x64):
         jax.grad(slope)(0.3, starts[0])
 
 
+@pytest.mark.slow
+def test_a_program_for_an_accelerator_calls_nothing_on_the_host():
+    model = Model.from_jax(lambda t, y, p: jnp.tanh(p @ y), np.zeros(30), np.eye(30))
+    job = {"model": model, "time": {"end": 1}, "solver": {"method": "tsit5"}}
+    f = sensemble.jax.function(job, shared=["p"])
+    slope = jax.jit(jax.grad(lambda weights: f(jnp.ones((4, 30)), weights).sum()))
+    text = jax.export.export(slope, platforms=["cuda"])(jnp.eye(30)).mlir_module()
+    assert "stablehlo.while" in text
+    assert "callback" not in text
+
+
 @pytest.mark.parametrize(
     ("shared", "values", "words"),
     [

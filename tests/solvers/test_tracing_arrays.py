@@ -24,6 +24,7 @@ def line(n):
         du[0], du[-1] = math.sin(t) - u[0], max(u[-2], 0.1)
         du[::2] += np.exp(-p["k"] * x)[::2]
         du += laplacian @ u + laplacian * u + u @ laplacian + scipy.sparse.eye_array(n).dot(u)
+        du += p[1] * laplacian / 4 @ np.r_[t, u[1:]] + x.dot(u)
         flux = np.concatenate([[0], np.diff(u), [u[0] * t]])
         du -= np.diff(flux) + np.roll(u, 1) * np.sum(u * x) / n + np.gradient(u, 0.5) + u[::-1]
         du[u > 0.7] = 0
@@ -41,6 +42,7 @@ def two_fields(n):
         du[:] = padded[2:, 1:-1] + np.roll(u, -1, axis=1) - u.T * v.mean(axis=0) + p.W @ v
         dv[...] = np.where(u > v, scipy.special.expit(u), np.outer(u[0], v[:, 1]))
         dv.T[1:-1, 2:] *= y[-1]
+        np.fill_diagonal(du, 2)
         dy[-1] = np.dot(u[:, 0], p["S"] @ v[1]) + np.std(u) + np.array([u, v]).sum(0)[1, 2]
         return dy
 
@@ -89,6 +91,13 @@ def test_what_has_no_array_operation_goes_entry_by_entry():
     y = np.array([0.5, 2, 3])
     found = rates_of(Model.from_function(rates, {"y": y}), 0.3)[0]
     np.testing.assert_allclose(found, rates(0.3, y, ()), 1e-12)
+
+
+def test_a_list_of_states_takes_a_sparse_matrix_too():
+    shift = scipy.sparse.eye_array(3, k=1)
+    model = Model.from_function(lambda t, y, p: p[0] * shift @ y, [1, 2, 3], [10])
+    assert list(model.equations) == ["y0", "y1", "y2"]
+    assert rates_of(model, 0)[0].tolist() == [20, 30, 0]
 
 
 @pytest.mark.slow

@@ -99,6 +99,8 @@ def test_a_dict_keeps_its_order_and_the_text_reads_as_written():
 
     model = Model.from_jax(rates, {"x": 1, "v": 0}, {"k": 2})
     assert list(model.equations.items()) == [("x", "v"), ("v", "-k*x")]
+    model = Model.from_jax(lambda t, y, p: p @ y * y[1], np.ones(2), np.eye(2))
+    assert model.equations == {"y": "p @ y*y[1]"}
 
 
 @pytest.mark.parametrize(

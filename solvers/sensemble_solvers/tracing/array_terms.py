@@ -24,6 +24,36 @@ def is_sparse(value: Any) -> bool:
     return hasattr(type(value), "tocoo")
 
 
+def is_old_matrix(value: Any) -> bool:
+    """For SciPy's older classes, `*` is the matrix product."""
+    return is_sparse(value) and type(value).__name__.endswith("_matrix")
+
+
+class ScaledMatrix:
+    """A sparse matrix times a number that varies, as in `k * L @ u`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, scale: Any, matrix: Any) -> None:
+        self._scale, self._matrix = scale, matrix
+
+    def __matmul__(self, x: Any) -> Any:
+        return self._scale * (self._matrix @ x)
+
+    def __rmatmul__(self, x: Any) -> Any:
+        return self._scale * (x @ self._matrix)
+
+    def __mul__(self, x: Any) -> Any:
+        if not np.ndim(x):
+            return ScaledMatrix(self._scale * x, self._matrix)
+        return self @ x if is_old_matrix(self._matrix) else NotImplemented
+
+    def __truediv__(self, x: Any) -> Any:
+        return NotImplemented if np.ndim(x) else self * (1 / x)
+
+    dot = __matmul__
+
+
 def lifted(x: Any) -> Term:
     """Numbers as a constant, which is kept only once along an axis on which it is level."""
     if isinstance(x, Term):
@@ -130,8 +160,18 @@ def index(x: Any, key: Sequence[Any]) -> Any:
             key = _by_axis(key, x.shape)
             key[axis] = _ALL if isinstance(key[axis], slice) else 0
             return reshape(index(first, key), shape)
-    text = ", ".join(map(_subscript, key))
-    return Term(f"{{}}[{text}]", x, needs=(ATOM,), shape=shape)
+    is_box = all(span.step == 1 for span in spans)
+    if x.starts and is_box:
+        own = zip(_by_axis(key, x.shape), spans, x.starts, strict=True)
+        key = [
+            slice(span.start + by, span.stop + by) if isinstance(each, slice) else span.start + by
+            for each, span, by in own
+        ]
+        return reshape(index(x.parts[0], key), shape)
+    term = Term(f"{{}}[{', '.join(map(_subscript, key))}]", x, needs=(ATOM,), shape=shape)
+    if is_box and None not in key and len(shape) == len(spans):
+        term.starts = [span.start for span in spans]
+    return term
 
 
 def _subscript(each: Any) -> str:

@@ -1,5 +1,6 @@
 """Calling a function of NumPy operations once with terms."""
 
+import traceback
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -19,10 +20,28 @@ def trace(
     function: Callable[..., Any], states: Values, parameters: Values, taken: Collection[str]
 ) -> Traced:
     """If a state or a parameter is an array, all arrays stay whole. A parameter may be sparse."""
+    is_whole = any(x.shape for x in (*states.values(), *parameters.values()))
+    try:
+        return _trace(function, states, parameters, taken, is_whole)
+    except JobError as error:
+        frames = traceback.walk_tb(getattr(error.__cause__, "__traceback__", None))
+        modules = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
+        if is_whole or not any(name.startswith("scipy.sparse") for name in modules):
+            raise
+    # A sparse matrix multiplies only whole arrays.
+    return _trace(function, states, parameters, taken, True)
+
+
+def _trace(
+    function: Callable[..., Any],
+    states: Values,
+    parameters: Values,
+    taken: Collection[str],
+    is_whole: bool,
+) -> Traced:
     matrices = {name: x for name, x in parameters.items() if is_sparse(x)}
     parameters = {name: x for name, x in parameters.items() if name not in matrices}
     values = {**states, **parameters}
-    is_whole = bool(matrices) or any(x.shape for x in values.values())
 
     def rates(function: Callable[..., Any], time: Any, point: Values) -> list[Any]:
         y, p = ({name: point[name] for name in names} for names in (states, parameters))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import JobError
+from .array_terms import ScaledMatrix, is_sparse
 from .arrays import where
 from .terms import ATOM, POWER, PRODUCT, SIGN, SUM, Holder, Term, as_term, called, is_truth
 
@@ -102,6 +103,8 @@ def _add_operators() -> None:
     def method(name: str, is_reflected: bool) -> Callable[..., Any]:
         def apply(self: Term, *others: Any) -> Any:
             args = (*others, self) if is_reflected else (self, *others)
+            if name == "multiply" and is_sparse(others[0]):
+                return ScaledMatrix(self, others[0])
             if any(isinstance(other, np.ndarray | list | tuple | Holder) for other in others):
                 return getattr(np, name)(*args)
             return OPERATIONS[name](*args)

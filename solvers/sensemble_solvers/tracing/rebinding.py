@@ -93,13 +93,31 @@ def _builtin_extreme(original: Any, name: str) -> Callable[..., Any]:
     return extreme
 
 
+class _Row:
+    """Stands for `np.r_`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        is_plain = not any(isinstance(part, slice | str) for part in parts)
+        if KEEPS_WHOLE.get() and is_plain:
+            return np.concatenate([np.atleast_1d(Whole(operand(part))) for part in parts])
+        return np.r_[key]
+
+
+class _Matrix(np.ndarray[Any, Any]):
+    """An array's own `dot` would take the other factor entry by entry."""
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        return np.dot(self, other) if out is None else np.dot(self, other, out)
+
+
 def _logarithm(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
 _MATH = {name: name for name in dir(math) if name in OPERATIONS and name != "remainder"}
 _MATH |= {f"a{name[3:]}": name for name in OPERATIONS if name.startswith("arc")} | {"pow": "power"}
-_STAND_INS: dict[Any, Callable[..., Any]] = {
+_STAND_INS: dict[Any, Any] = {
     **{
         function: _for_terms(function, _refused(f"math.{name}"))
         for name, function in vars(math).items()
@@ -110,6 +128,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     math.log: _for_terms(math.log, _logarithm),
     **{make: _filled(make) for make in (np.zeros, np.ones, np.full, np.eye)},
     **{make: _filled(make) for make in (np.zeros_like, np.ones_like, np.full_like)},
+    np.r_: _Row(),
     np.empty: _filled(np.zeros),
     np.empty_like: _filled(np.zeros_like),
     np.array: _for_terms(_filled(np.array), _converted(np.array)),
@@ -175,6 +194,8 @@ def _holder(value: Any, depth: int = 0) -> Any:
     """An interpolant's stand-in, or a copy of what holds one. Anything else stays as it is."""
     if kind_of(value):
         return _Interpolant(value)
+    if type(value) is np.ndarray and value.dtype.kind == "f" and KEEPS_WHOLE.get():
+        return value.view(_Matrix)
     is_listed = type(value) in (list, tuple, dict)
     if depth == _DEEPEST_HOLDER or isinstance(value, type | types.ModuleType | _Interpolant):
         return value

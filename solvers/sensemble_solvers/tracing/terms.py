@@ -22,7 +22,17 @@ else:
 class Term(_WithOperators):  # type: ignore[misc]
     """`form` has a `{}` for each of `parts`, which is bracketed unless it binds as its `needs`."""
 
-    __slots__ = ("binding", "constant", "form", "needs", "parts", "pieces", "shape", "table")
+    __slots__ = (
+        "binding",
+        "constant",
+        "form",
+        "needs",
+        "parts",
+        "pieces",
+        "shape",
+        "starts",
+        "table",
+    )
 
     def __init__(
         self,
@@ -40,6 +50,8 @@ class Term(_WithOperators):  # type: ignore[misc]
         """An array or a sparse matrix, which gets its name as it is written."""
         self.pieces: tuple[int, list[Any]] | None = None
         """Of a concatenation: the axis, and what is joined."""
+        self.starts: list[int] | None = None
+        """Of a box that is cut from its one part: where it starts on each axis."""
 
     def __bool__(self) -> bool:
         raise JobError(

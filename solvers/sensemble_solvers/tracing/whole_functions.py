@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from . import array_terms
-from .array_terms import blank, elementwise, is_sparse
+from .array_terms import blank, elementwise, is_old_matrix
 from .arrays import has_terms
 from .operations import OPERATIONS
 from .terms import Term, called, common_shape, unknown
@@ -50,7 +50,7 @@ def whole_ufunc(ufunc: Any, method: str, args: Any, options: dict[str, Any]) -> 
         found = entry_by_entry(getattr(ufunc, method), args, options)
         if method == "at" and isinstance(args[0], Whole):
             raise unknown(f"numpy.{name}.at")
-    elif name == "matmul" or (name == "multiply" and any(map(_is_old_matrix, args))):
+    elif name == "matmul" or (name == "multiply" and any(map(is_old_matrix, args))):
         found = wrapped(array_terms.matmul(*map(operand, args)))
     elif name in OPERATIONS:
         found = applied(OPERATIONS[name], *args)
@@ -62,11 +62,6 @@ def whole_ufunc(ufunc: Any, method: str, args: Any, options: dict[str, Any]) -> 
         return found
     out[...] = found
     return out
-
-
-def _is_old_matrix(x: Any) -> bool:
-    """For SciPy's older classes, `*` is the matrix product."""
-    return is_sparse(x) and type(x).__name__.endswith("_matrix")
 
 
 def on_wholes(function: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -123,6 +118,10 @@ def _moving(function: Any) -> Callable[..., Any]:
 def _flip(x: Whole, axis: Any = None) -> Any:
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if d in axes else 1) for d in range(x.ndim))]
+
+
+def _fill_diagonal(x: Whole, val: Any) -> None:
+    x[np.diag_indices(min(x.shape), x.ndim)] = val
 
 
 def _concatenate(parts: Any, axis: Any = 0) -> Any:
@@ -217,6 +216,7 @@ _VIEWS: dict[Any, Callable[..., Any]] = {
     np.ravel: lambda x, order="C": whole(x).reshape(-1, order=order),
     np.transpose: lambda x, axes=None: x.transpose(axes),
     np.flip: _flip,
+    np.fill_diagonal: _fill_diagonal,
     **{f: _reshaped_as_by(f) for f in (np.squeeze, np.expand_dims)},
     **{f: (lambda x, f=f: _reshaped_as_by(f)(x)) for f in (np.atleast_1d, np.atleast_2d)},
     **{f: _transposed_as_by(f) for f in (np.swapaxes, np.moveaxis)},
@@ -242,6 +242,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.stack: lambda parts, axis=0: wrapped(array_terms.stack([*map(operand, parts)], axis)),
     np.hstack: _hstack,
     np.vstack: lambda parts: _concatenate([np.atleast_2d(whole(part)) for part in parts]),
+    np.column_stack: lambda parts: _hstack([whole(x).reshape(len(x), -1) for x in parts]),
     np.append: lambda x, values, axis=None: _concatenate([whole(x), whole(values)], axis),
     np.roll: _roll,
     np.diff: _diff,
