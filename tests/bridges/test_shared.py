@@ -92,6 +92,7 @@ def test_a_failed_member_spoils_the_sum_unless_it_is_masked_out(x64, place, requ
     assert np.isnan(slope(0.5, np.ones(3, int)))
 
 
+@pytest.mark.slow
 def test_the_same_in_pytorch():
     torch = pytest.importorskip("torch")
     f = sensemble.torch.function(BLOW_UP, shared="k", status=True)
