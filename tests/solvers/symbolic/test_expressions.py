@@ -65,7 +65,7 @@ def test_a_name_hides_pi_but_not_a_function():
         ("a +", "the expression ends at column 4"),
         ("", "the expression ends at column 1"),
         ("exp(a, b)", "exp has 2 argument(s) at column 1. Give it 1."),
-        ("np.exp(a)", "write exp(x), not np.exp(x)"),
+        ("np.exp(a)", "write exp(x) and transpose(W), not np.exp(x)"),
         ("a if b else 0", "where(condition, a, b)"),
         ("0,5*a", "decimals with a point"),
         ("a \N{MINUS SIGN} b", "plain minus sign"),
