@@ -6,15 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ...array_labels import entry_labels as entry_labels
 from ...errors import JobError
 from ...symbolic.shaped import Shape
-
-
-@functools.lru_cache(maxsize=64)
-def entry_labels(name: str, shape: Shape) -> tuple[str, ...]:
-    """In C order."""
-    places = itertools.product(*([*map(str, range(length))] for length in shape))
-    return tuple(f"{name}[{', '.join(place)}]" for place in places) if shape else (name,)
 
 
 @functools.lru_cache(maxsize=64)
