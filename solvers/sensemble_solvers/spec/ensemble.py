@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictInt, TypeAdapter, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, StrictInt, TypeAdapter, model_validator
 
 from .. import limits
-from .arrays import ArrayOrId, Column, Vector
+from .arrays import ArrayOrId, Column, Tensor, Vector, to_lists
 from .base import MemberCount, Names, Number, Positive, Reference, Seed, Spec, chosen_by, refusal
 from .table_file import File
 
@@ -94,6 +94,22 @@ def _grid_axis(value: Any) -> Any:
 GridAxis = Annotated[Spacing | Vector, chosen_by(_grid_axis)]
 
 
+def _column(value: Any) -> Any:
+    is_tensor = isinstance(value, Mapping | Tensor)
+    return Tensor.model_validate(value) if is_tensor else _COLUMN.validate_python(value)
+
+
+_COLUMN: TypeAdapter[Any] = TypeAdapter(Column)
+_Column = Annotated[
+    Any,
+    PlainValidator(_column, json_schema_input_type=Tensor | Column),
+    PlainSerializer(
+        lambda x: x.model_dump(mode="json") if isinstance(x, Tensor) else to_lists(x),
+        when_used="json",
+    ),
+]
+
+
 def axis_length(axis: Any) -> int:
     if isinstance(axis, Spacing):
         return (axis.linspace or axis.geomspace or (0, 0, 0))[2]
@@ -114,10 +130,10 @@ def _ids(given: Any) -> list[Any]:
 class Ensemble(Spec):
     """The members, in one of five forms. A column is a parameter or a state's initial value."""
 
-    values: dict[Reference, Column] | None = Field(
+    values: dict[Reference, _Column] | None = Field(
         default=None,
         min_length=1,
-        description="One list for each column, all of one length.",
+        description="One list or tensor for each column, all of one length.",
         examples=[{"rho": [27, 28]}],
     )
     columns: Names | None = Field(
@@ -153,8 +169,8 @@ class Ensemble(Spec):
             raise refusal("columns and tensor go together. Give both.")
         if self.ids is None or self.names or self.file:
             self.require_one_of("values", "tensor", "grid", "sample", "file")
-        if self.values:
-            (first, size), *others = ((name, v.shape[0]) for name, v in self.values.items())
+        if listed := {n: v for n, v in (self.values or {}).items() if not isinstance(v, Tensor)}:
+            (first, size), *others = ((name, v.shape[0]) for name, v in listed.items())
             for name, length in others:
                 if length != size:
                     raise refusal(

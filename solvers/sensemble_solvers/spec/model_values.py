@@ -4,20 +4,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    TypeAdapter,
-    model_validator,
-)
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
 from .. import limits
 from .arrays import Array, Tensor, Vector, array_or_tensor, to_lists
-from .base import Expression, Length, Spec, refusal
+from .base import Expression, Length, Spec, chosen_by, refusal
 
 _EXPRESSION: TypeAdapter[Any] = TypeAdapter(Expression)
+_VECTOR: TypeAdapter[Any] = TypeAdapter(Vector)
 
 
 def finite(values: Any) -> Any:
@@ -42,21 +36,32 @@ class Filled(Spec):
     )
 
 
+def _entries(value: Any) -> Any:
+    is_tensor = isinstance(value, Mapping | Tensor)
+    return Tensor.model_validate(value) if is_tensor else _VECTOR.validate_python(value)
+
+
+_Entries = Annotated[Tensor | Vector, chosen_by(_entries)]
+
+
 class SparseMatrix(Spec):
     """The entries that are not 0. Those that share a place add up."""
 
     shape: tuple[Length, Length] = Field(description="Rows and columns.", examples=[[3, 3]])
-    rows: Vector = Field(description="Of each entry, from 0.", examples=[[0, 2]])
-    columns: Vector = Field(description="Of each entry, from 0.", examples=[[1, 1]])
-    values: Annotated[Vector, AfterValidator(finite)] = Field(
-        description="One for each entry.", examples=[[0.5, -1]]
-    )
+    rows: _Entries = Field(description="Of each entry, from 0.", examples=[[0, 2]])
+    columns: _Entries = Field(description="Of each entry, from 0.", examples=[[1, 1]])
+    values: _Entries = Field(description="One for each entry.", examples=[[0.5, -1]])
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Lowering checks it again, once its tensors have been read."""
+        if any(isinstance(part, Tensor) for part in (self.rows, self.columns, self.values)):
+            return self
+        if not np.isfinite(values := np.asarray(self.values)).all():
+            raise refusal("one is missing or infinite. Give finite numbers.", "values")
         for field, length in zip(("rows", "columns"), self.shape, strict=True):
-            if len(places := getattr(self, field)) != len(self.values):
-                reason = f"it has {len(places):,} entries and values has {len(self.values):,}."
+            if len(places := getattr(self, field)) != len(values):
+                reason = f"it has {len(places):,} entries and values has {len(values):,}."
                 raise refusal(f"{reason} Give as many.", field)
             if not ((places >= 0) & (places < length) & (places == np.floor(places))).all():
                 raise refusal(f"expected whole numbers from 0 to {length - 1:,}.", field)

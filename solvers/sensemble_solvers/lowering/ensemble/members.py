@@ -68,6 +68,9 @@ def _with_columns(ensemble: Ensemble, shapes: Mapping[str, Shape], operands: Ope
 
     if values := ensemble.values:
         columns = [_column(name, v, shapes.get(name, ()), operands) for name, v in values.items()]
+        if len(sizes := sorted({column.shape[0] for column in columns})) > 1:
+            reason = f"one column has {sizes[0]:,} values but another has {sizes[-1]:,}."
+            raise JobError("ensemble.values", f"{reason} Give each member one of each.")
         return _listed(
             expanded(values, shapes, field := "ensemble.values"), field, columns, columns
         )
@@ -104,7 +107,7 @@ def _with_columns(ensemble: Ensemble, shapes: Mapping[str, Shape], operands: Ope
 def _column(name: str, given: Any, shape: Shape, operands: Operands) -> Any:
     """[member], or for an array [member, entry]."""
     column = operands.resolve(given, field := f"ensemble.values.{name}")
-    if tuple(column.shape[1:]) != shape:
+    if tuple(column.shape[1:]) != shape or not any(column.shape[:1]):
         wanted = f"an array of shape {shape} for each member" if shape else "a flat list"
         raise JobError(field, f"its shape is {tuple(column.shape)}. Give {wanted}.")
     return column.reshape(column.shape[0], -1) if shape[1:] else column

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import ValidationError
 
 from ... import limits
 from ...errors import JobError
 from ...spec import Model, Tensor
+from ...spec.messages import to_job_error
 from ...spec.model_values import Filled, SparseMatrix
 from ...symbolic.contraction import Indices
 from ...symbolic.functions import FUNCTIONS
@@ -54,6 +56,7 @@ def declare(model: Model, operands: Operands) -> Declarations:
 
 def _declare(found: Declarations, name: str, given: Any, field: str, operands: Operands) -> None:
     if isinstance(given, SparseMatrix):
+        given = _with_tensors_read(given, field, operands)
         found.patterns[name] = Indices(given.rows), Indices(given.columns)
         found.values[name] = given.values
     elif isinstance(given, Tensor | np.ndarray):
@@ -61,7 +64,7 @@ def _declare(found: Declarations, name: str, given: Any, field: str, operands: O
     elif not isinstance(given, Filled):
         return
     shape = tuple(given.shape)
-    size = len(given.values) if isinstance(given, SparseMatrix) else math.prod(shape)
+    size = len(found.values[name]) if isinstance(given, SparseMatrix) else math.prod(shape)
     if not 0 < size <= limits.ARRAY_ENTRIES or len(shape) > limits.ARRAY_AXES:
         raise JobError(
             field,
@@ -70,6 +73,16 @@ def _declare(found: Declarations, name: str, given: Any, field: str, operands: O
         )
     if shape:
         found.shapes[name] = shape
+
+
+def _with_tensors_read(given: SparseMatrix, field: str, operands: Operands) -> Any:
+    tensors = {part: x for part, x in given if isinstance(x, Tensor)}
+    read = {part: operands.on_host(x, f"{field}.{part}") for part, x in tensors.items()}
+    try:
+        return SparseMatrix.model_validate(dict(given) | read) if read else given
+    except ValidationError as error:
+        fault = to_job_error(error)
+        raise JobError(f"{field}.{fault.field}", fault.reason) from None
 
 
 def source_of(given: Any) -> Any:
