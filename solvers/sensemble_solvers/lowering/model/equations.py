@@ -174,11 +174,14 @@ class _Lowering:
         if outline.is_fit:
             terms = loss_terms(outline, scope)
             is_plain = not any(x.has_arrays for x in (*outputs, *(term.value for term in terms)))
-            is_plain &= not (outline.data_shapes or outline.shared)
-            only_terms = outline.integrand is None and outline.final is None
-            residuals, read = read_loss(
-                terms * is_plain, outline.data, outputs, set(moved), only_terms
+            data_shapes = dict(outline.data_shapes)
+            data = (
+                [x for name in outline.data for x in entry_labels(name, data_shapes.get(name, ()))]
+                if is_plain
+                else []
             )
+            only_terms = outline.integrand is None and outline.final is None
+            residuals, read = read_loss(terms * is_plain, data, outputs, set(moved), only_terms)
             outputs = list(read)
         needs_jacobian = residuals and residuals.squares and not outline.is_adjoint_fit
         if outline.kind == "gradient" and not needs_jacobian:

@@ -166,7 +166,7 @@ def outline(
         data=tuple(analysis.data or ()),
         data_shapes=tuple(data_shapes.items()),
         is_fit=is_fit,
-        is_adjoint_fit=is_fit and analysis.mode == "adjoint",
+        is_adjoint_fit=is_fit and (analysis.mode == "adjoint" or bool(shared)),
     )
     _require_length(job, found)
     return found
