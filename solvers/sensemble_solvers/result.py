@@ -6,7 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .devices import Transfers, as_numpy
-from .result_data import Labels, ResultData, Route, Timings, Verification, axes_of, facts_of
+from .result_data import (
+    NAMED_AXES,
+    Labels,
+    ResultData,
+    Route,
+    Timings,
+    Verification,
+    axes_of,
+    facts_of,
+    parts_along,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,27 +63,31 @@ class Result(ResultData):
         outputs = [outputs] if isinstance(outputs, str) else outputs
         return plot(self, Choice(outputs or (), () if member is None else [member]), path, figure)
 
+    def unpack(self, name: str) -> dict[str, Any]:
+        """The array `name`, split by the model's names into views that have their own shapes.
+
+        `unpack("gradient")["W"]` is [member, *shape of W]. Where two axes have names, so have the
+        keys: `unpack("jacobian")["u"]["W"]` is [member, time, *shape of u, *shape of W].
+        """
+        array = self[name]
+        axes = axes_of(name, len(array.shape))
+        named = [at - len(axes) for at, axis in enumerate(axes) if axis in NAMED_AXES]
+        if not named:
+            raise ValueError(f"{name} has no axis of the model's names. Read it as it is.")
+        parts = {at: parts_along(self.labels, axes[at]) for at in named}
+
+        def split(whole: Any, at: int, *later: int) -> dict[str, Any]:
+            views = {part.name: part.of(whole, whole.ndim + at) for part in parts[at]}
+            return {key: split(view, *later) for key, view in views.items()} if later else views
+
+        return split(array if hasattr(array, "reshape") else as_numpy(array), *named)
+
     def to_xarray(self) -> Any:
         """An `xarray.Dataset` with labelled axes. Generated columns are coordinates of `member`."""
-        xarray = _optional("xarray")
-        arrays = {name: as_numpy(array) for name, array in self.items()}
-        variables = {name: (axes_of(name, array.ndim), array) for name, array in arrays.items()}
-        axes = {axis for names, _ in variables.values() for axis in names}
-        coordinates = {axis: self.labels[axis] for axis in self.labels if axis in axes}
-        if "t" in variables:
-            coordinates["time" if arrays["t"].ndim == 1 else "t"] = variables.pop("t")
-        columns = self.labels.column if "members" in arrays else []
-        taken = {*variables, *coordinates, *axes}
-        names = [f"member_{name}" if name in taken else name for name in columns]
-        coordinates |= {name: ("member", arrays["members"][:, at]) for at, name in enumerate(names)}
-        facts = {name: value for name, value in self.route.items() if value is not None}
-        # A netCDF attribute is one text, and SciPy's writer takes `mode` for that of its file.
-        facts = {"derivatives" if name == "mode" else name: x for name, x in facts.items()}
-        facts |= {"reasons": "\n".join(self.route.reasons), "version": self.version}
-        dataset = xarray.Dataset(variables, coordinates, facts)
-        for name in names:
-            dataset = dataset.set_xindex(name)
-        return dataset
+        _optional("xarray")
+        from .formats.result_dataset import dataset_of
+
+        return dataset_of(self)
 
     def to_pandas(self) -> Any:
         """A tidy `pandas.DataFrame`, with a row for each entry of its main axes."""

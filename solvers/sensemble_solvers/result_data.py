@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import __version__
+from .array_labels import EntryLabels, Part, parts_of
 from .devices import Transfers
 from .errors import quote, suggest
 from .records import Record
@@ -18,8 +19,10 @@ _AXES: dict[str, tuple[str, ...]] = {
     "hessian": ("member", "wrt", "by"),
     "hessian_product": ("member", "wrt"),
     "status_counts": ("status",),
-    "shared_gradient": ("entry",),
 }
+_AXES |= dict.fromkeys(("shared_gradient", "shared_estimate", "shared_standard_error"), ("entry",))
+NAMED_AXES = ("output", "wrt", "column", "entry")
+"""Those along which the model's names stand."""
 _CELL = ("time", "output")
 _WITH_INTERVALS = ("first_order", "total_order", "mu_star", "dgsm", "total_order_bound")
 _AXES |= dict.fromkeys(("gradient", "estimate", "standard_error", "confounded"), ("member", "wrt"))
@@ -59,6 +62,18 @@ class Labels(Record):
     """The shared parameters, whose entries make up the axis `entry`."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
     """Of the model's arrays."""
+
+    @property
+    def entry(self) -> Sequence[str]:
+        """Those of the shared parameters' entries, which are made as they are read."""
+        return EntryLabels(self.shared, self.shapes)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.entry if name == "entry" else super().__getitem__(name)
+
+
+def parts_along(labels: Labels, axis: str) -> list[Part]:
+    return parts_of(labels[axis], labels.shapes)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,12 @@
 A result without members has a row for each time, output, and column or quantile. Other axes spread
 over columns, as in `jacobian[rho]`. Every text cell but a member's id is a name, which no
 spreadsheet reads as a formula.
+
+An axis with too many entries for columns gets rows instead. The arrays that have it then follow the
+rest, in rows of their own whose other cells are empty.
 """
 
+import itertools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -16,12 +20,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv, parquet
 
+from ..array_labels import EntryLabels
 from ..result_data import axes_of
 from .result_source import Source, is_shared
 from .sink import Sink
 
 _ROW_AXES = ("member", "time", "output")
 _POOLED_ROW_AXES = ("time", "output", "column", "quantile")
+_MOST_SPREAD = 256
+"""Entries of the model's arrays that become columns."""
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _CELLS_AT_ONCE, _CELLS_AS_TEXT = 1 << 20, 1 << 16
 
@@ -54,42 +61,74 @@ def _write(parts: Iterator[Any], open_writer: Callable[..., Any]) -> Iterator[by
 
 
 def tables(source: Source, cells: int = _CELLS_AT_ONCE) -> Iterator[Any]:
-    """The table, a run of members at a time."""
-    layout = source.layout
-    lengths = {
-        axis: length
-        for name, (shape, _) in layout.items()
-        for axis, length in zip(axes_of(name, len(shape)), shape, strict=True)
-    }
-    if "member" not in lengths:
-        arrays = next(source.blocks([*layout]))
-        grid = {axis: lengths[axis] for axis in _POOLED_ROW_AXES if axis in lengths}
-        counts = {"status_counts": arrays["status_counts"].tolist()} if "status" in lengths else {}
-        rest = {name: arrays[name] for name in layout if name not in counts}
-        yield _table(rest or arrays, grid or lengths, source.facts | counts)
-        return
-    inner = {axis: lengths[axis] for axis in _ROW_AXES[1:] if axis in lengths}
-    width = len(layout) + sum(lengths.get(axis, 0) for axis in ("wrt", "column", "series"))
-    step = max(1, cells // (width * math.prod(inner.values())))
-    shared = {name for name, (shape, _) in layout.items() if is_shared(name, shape)}
-    ids, member = source.facts["labels"].get("member", source.span), 0
-    labels = {axis: names for axis, names in source.facts["labels"].items() if axis != "member"}
-    facts = source.facts | {"labels": labels}
-    own = next(name for name in layout if name not in shared)
-    for block in source.blocks([*layout]):
-        for first in range(0, len(block[own]), step):
-            rows = slice(first, first + step)
-            count = len(block[own][rows])
-            part = {name: block[name] if name in shared else block[name][rows] for name in layout}
-            yield _table(part, {"member": count, **inner}, facts, ids[member : member + count])
-            member += count
+    """The table, a run of rows at a time."""
+    layout, facts = source.layout, source.facts
+    labels = {"member": source.span} | facts["labels"]
+    labels["entry"] = EntryLabels(labels.get("shared", ()), labels.get("shapes", {}))
+    wide = [a for a in ("wrt", "column") if sum("[" in x for x in labels[a]) > _MOST_SPREAD]
+    sections: dict[tuple[str, ...], list[str]] = {(): []}
+    for name, (shape, _) in layout.items():
+        axes = axes_of(name, len(shape))
+        is_apart = axes[-1] in (*wide, "entry") and axes[0] != "time"
+        times = ["t"] * ("time" in axes and "t" in layout)
+        sections.setdefault(axes if is_apart else (), times).append(name)
+    if "status_counts" in layout and len(layout) > 1:
+        counts = next(source.blocks(["status_counts"]))["status_counts"]
+        facts = facts | {"status_counts": counts.tolist()}
+        sections[()].remove("status_counts")
+    if not all(is_shared(name, shape) for name, (shape, _) in layout.items()):
+        facts = facts | {"labels": {a: x for a, x in facts["labels"].items() if a != "member"}}
+
+    runs = [_runs(source, own, axes, labels, cells) for axes, own in sections.items() if own]
+    firsts = [next(run) for run in runs]
+    schema = pa.unify_schemas([table.schema for table in firsts])
+    schema = schema.with_metadata({"sensemble": json.dumps(facts)})
+    for first, run in zip(firsts, runs, strict=True):
+        present = set(first.column_names)
+        for table in itertools.chain([first], run):
+            own = (
+                table[f.name] if f.name in present else pa.nulls(len(table), f.type) for f in schema
+            )
+            yield pa.table(list(own), schema=schema)
 
 
-def _table(
-    arrays: dict[str, NDArray[Any]], grid: dict[str, int], facts: dict[str, Any], members: Any = ()
-) -> Any:
-    labels = facts["labels"] | {"member": members}
+def _runs(
+    source: Source, names: list[str], rows: tuple[str, ...], labels: dict[str, Any], cells: int
+) -> Iterator[Any]:
+    """Of these arrays, with a row for each entry of the axes `rows`, or else of the usual ones."""
+    shapes = {name: source.layout[name][0] for name in names}
+    axes = {name: axes_of(name, len(shape)) for name, shape in shapes.items()}
+    lengths = {a: n for name in names for a, n in zip(axes[name], shapes[name], strict=True)}
+    usual = _ROW_AXES if "member" in lengths else _POOLED_ROW_AXES
+    grid = {axis: lengths[axis] for axis in rows or usual if axis in lengths} or lengths
+    width = len(names) + sum(length for axis, length in lengths.items() if axis not in grid)
+    own, first = next((name for name in names if "member" in axes[name]), None), 0
+    for block in source.blocks(names):
+        grid |= {"member": len(block[own])} if own else {}
+        for box in _boxes(grid, max(1, cells // width)):
+            part = {n: block[n][tuple(box.get(a, slice(None)) for a in axes[n])] for n in names}
+            shown = {
+                axis: labels[axis][at.start + shift : at.stop + shift]
+                for axis, at in box.items()
+                for shift in [first * (axis == "member")]
+                if axis in labels
+            }
+            yield _table(part, {a: at.stop - at.start for a, at in box.items()}, labels | shown)
+        if not own:
+            return
+        first += grid["member"]
 
+
+def _boxes(grid: dict[str, int], rows: int) -> Iterator[dict[str, slice]]:
+    """The grid in C order, in pieces of at most so many rows."""
+    cuts, lengths = [], [*grid.values()]
+    for at, length in enumerate(lengths):
+        step = max(1, rows // math.prod(lengths[at + 1 :]))
+        cuts.append([slice(a, min(a + step, length)) for a in range(0, length, step)])
+    return (dict(zip(grid, box, strict=True)) for box in itertools.product(*cuts))
+
+
+def _table(arrays: dict[str, NDArray[Any]], grid: dict[str, int], labels: dict[str, Any]) -> Any:
     def spread(array: NDArray[Any], axes: tuple[str, ...]) -> NDArray[Any]:
         shape = [length if axis in axes else 1 for axis, length in grid.items()]
         return np.broadcast_to(array.reshape(shape), tuple(grid.values())).ravel()
@@ -109,5 +148,4 @@ def _table(
             columns[name] = pa.array(labels[name]).take(spread(array, axes))
         elif name != "t":
             columns[name] = spread(array, axes)
-    cells = {name: pa.array(column, from_pandas=True) for name, column in columns.items()}
-    return pa.table(cells, metadata={"sensemble": json.dumps(facts)})
+    return pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})

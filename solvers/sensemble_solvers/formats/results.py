@@ -55,7 +55,7 @@ def write_npz(source: Source) -> Iterator[bytes]:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 entry.write(_npy_header(shape, dtype))
                 for piece in source.pieces(name, _BYTES_AT_ONCE // 8):
-                    entry.write(np.ascontiguousarray(piece).data.cast("B"))
+                    entry.write(np.ascontiguousarray(piece).ravel().view(np.uint8).data)
                     if sink.pending >= _BYTES_A_PIECE:
                         yield sink.drain()
         facts = np.array(json.dumps(source.facts))

@@ -1,5 +1,7 @@
 """What both the summary and the plots ask of a result. They copy little from a device."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ MEASURES = {
 }
 """The arrays that rank the columns."""
 _ALIKE_MEMBERS_COMPARED = 64
+_NUMBERS_AT_ONCE = 8_000_000
 
 
 def rows_of(result: ResultData, name: str, rows: Any) -> Any:
@@ -27,6 +30,13 @@ def rows_of(result: ResultData, name: str, rows: Any) -> Any:
     )
 
 
+def outputs_of(result: ResultData, name: str, rows: Any, outputs: Sequence[int]) -> Any:
+    """These members and outputs of an array [member, time, output, ...], read a few at a time."""
+    step = max(1, _NUMBERS_AT_ONCE // math.prod(result[name].shape[1:]))
+    runs = (rows[first : first + step] for first in range(0, len(rows), step))
+    return np.concatenate([rows_of(result, name, run)[:, :, list(outputs)] for run in runs])
+
+
 def spread_rows(size: int, most: int) -> Any:
     """Drawn at random, since a stride could miss whole rows of a grid."""
     if size <= most:
@@ -36,6 +46,8 @@ def spread_rows(size: int, most: int) -> Any:
 
 def fixed_columns(result: ResultData) -> list[str] | None:
     """The ensemble's columns that a fit left alone, if its members have the same data."""
+    if result.labels.shared:
+        return None
     rows = spread_rows(len(result["loss"]), _ALIKE_MEMBERS_COMPARED)
     own = [rows_of(result, name, rows) for name in ("t", "observed") if name in result]
     if not all(np.array_equal(a, a[[0] * len(a)], equal_nan=True) for a in own):

@@ -1,17 +1,18 @@
 """A result in a few paragraphs and tables."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..devices import as_numpy
-from ..result_data import ResultData
+from ..result_data import ResultData, axes_of, parts_along
 from ..status import FIRST_FAILURE
 from .layout import Block, duration, printable
 from .reading import MEASURES, are_starts, near_the_best, rows_of
 
-_MOST_MEMBERS, _MOST_OUTPUTS, _MOST_WRT = 3, 8, 5
+_MOST_MEMBERS, _MOST_OUTPUTS, _MOST_WRT, _MOST_ENTRIES = 3, 8, 5, 12
 _MOST_SUBJECTS, _MOST_RANKED, _MOST_RANKINGS, _MOST_ESTIMATES = 12, 10, 3, 30
 
 
@@ -64,9 +65,30 @@ def _body(result: ResultData, here: dict[str, Any]) -> list[Block]:
         return _fit(result, {n: as_numpy(here[n]) for n in ("loss", "ending")})
     size = len(here["status"])
     rows = np.arange(min(size, _MOST_MEMBERS))
-    arrays = {name: rows_of(result, name, rows) for name in here}
+    own = (n for n, a in here.items() if n == "t" or axes_of(n, len(a.shape))[0] == "member")
+    arrays = {name: rows_of(result, name, rows) for name in own}
     blocks = [block for member in range(len(rows)) for block in _member(result, arrays, member)]
-    return blocks + [f"... and {size - len(rows):,} more members."] * (size > len(rows))
+    blocks += [f"... and {size - len(rows):,} more members."] * (size > len(rows))
+    return blocks + _shared(result, {"shared_gradient": "gradient, summed over the members"})
+
+
+def _shared(result: ResultData, titles: dict[str, str]) -> list[Block]:
+    """These arrays, by entry. A large one of the model's is told by its range."""
+    arrays = {
+        x: as_numpy(result[n]) for n, x in titles.items() if n in result.keys() - result.tensors
+    }
+    rows: list[list[Any]] = []
+    labels = result.labels.entry
+    for name, start, shape in parts_along(result.labels, "entry"):
+        if (size := math.prod(shape)) <= _MOST_ENTRIES:
+            rows += [
+                [labels[at], *(a[at] for a in arrays.values())] for at in range(start, start + size)
+            ]
+        else:
+            own = (a[start : start + size] for a in arrays.values())
+            rows.append([f"{name} {shape}", *(f"{a.min():.4g} to {a.max():.4g}" for a in own)])
+    table = [["shared", *arrays], *rows[:_MOST_ESTIMATES]]
+    return [table, *["(and more)"] * (len(rows) > _MOST_ESTIMATES)] if arrays else []
 
 
 def _member(result: ResultData, arrays: dict[str, Any], member: int) -> list[Block]:
@@ -133,6 +155,15 @@ def _fit(result: ResultData, arrays: dict[str, Any]) -> list[Block]:
     if np.isnan(loss).all() or "estimate" in result.tensors or "observed" in result.tensors:
         return []
     is_race = are_starts(result)
+    blocks = _shared(
+        result, {"shared_estimate": "estimate", "shared_standard_error": "standard error"}
+    )
+    if labels.shared:
+        blocks.insert(
+            0, f"Loss {np.nansum(loss):.7g} in all ({labels.ending[endings[np.nanargmin(loss)]]})."
+        )
+        if not labels.wrt:
+            return blocks
     rows = np.array([np.nanargmin(loss)]) if is_race else np.arange(min(len(loss), _MOST_SUBJECTS))
     estimates, errors = (rows_of(result, name, rows) for name in ("estimate", "standard_error"))
     if is_race:
@@ -156,7 +187,11 @@ def _fit(result: ResultData, arrays: dict[str, Any]) -> list[Block]:
         ]
         for row in rows
     ]
-    return [table, *["(and more)"] * (len(loss) > len(rows) or len(labels.wrt) > _MOST_WRT)]
+    return [
+        *blocks,
+        table,
+        *["(and more)"] * (len(loss) > len(rows) or len(labels.wrt) > _MOST_WRT),
+    ]
 
 
 def _verification(result: ResultData) -> list[Block]:

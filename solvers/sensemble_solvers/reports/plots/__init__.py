@@ -1,18 +1,21 @@
 """The right picture for a result. Nothing here touches pyplot or Matplotlib's settings."""
 
+import itertools
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from ...array_labels import Shapes, parts_of
 from ...errors import SensembleError, quote, suggest
 from ...formats.atomic import atomic_file
 from ...result_data import ResultData
 from ..reading import MEASURES
 from . import derivatives, fits, indices, trajectories
-from .canvas import Canvas, Picture
+from .canvas import MOST_PANELS, Canvas, Picture
 
 _DOTS_PER_INCH = 110
 _DRAWINGS: dict[str, Callable[[Canvas], None]] = {
@@ -22,6 +25,7 @@ _DRAWINGS: dict[str, Callable[[Canvas], None]] = {
     "sensitivity": derivatives.draw_heat_map,
     "jacobian": derivatives.draw_heat_map,
     "gradient": derivatives.draw_gradient,
+    "shared_gradient": derivatives.draw_shared_gradient,
     "y": trajectories.draw_members,
 }
 """By default, that of the first of these arrays which the result has."""
@@ -38,7 +42,8 @@ class Choice(NamedTuple):
 
 def drawable(result: ResultData) -> list[str]:
     """The arrays that each have a picture of their own, the most telling first."""
-    return list({_DRAWINGS[n]: n for n in reversed(_DRAWINGS) if n in result}.values())[::-1]
+    names = [n for n in _DRAWINGS if n in result and (n != "gradient" or result.labels.wrt)]
+    return list({_DRAWINGS[n]: n for n in reversed(names)}.values())[::-1]
 
 
 def output_names(result: ResultData, array: str) -> list[str]:
@@ -46,20 +51,44 @@ def output_names(result: ResultData, array: str) -> list[str]:
     labels = result.labels
     if array == "estimate" and "fitted" in result:
         return labels.series
-    return [] if array == "gradient" else labels.output
+    return [] if array.endswith("gradient") else labels.output
 
 
-def parameter_names(result: ResultData, array: str) -> list[str]:
+def parameter_names(result: ResultData, array: str) -> Sequence[str]:
+    if array == "shared_gradient":
+        return result.labels.entry
     if array in MEASURES:
         return result.labels.column
     return result.labels.wrt if array in ("sensitivity", "jacobian", "gradient") else []
 
 
-def _positions(field: str, names: Sequence[str], known: list[str]) -> list[int]:
-    if stray := next((name for name in names if name not in known), None):
-        remedy = suggest(stray, known) if known else "Leave it out."
-        raise ValueError(f"{field}: the result has no {quote(stray)}. {remedy}")
-    return [*map(known.index, dict.fromkeys(names))] or [*range(len(known))]
+def choices(result: ResultData, labels: Sequence[str]) -> list[str]:
+    """Few enough names to offer: a large array is one of them."""
+    return [
+        name
+        for part in parts_of(labels, result.labels.shapes)
+        for name in (
+            labels[part.start : part.stop] if part.stop - part.start <= MOST_PANELS else [part.name]
+        )
+    ]
+
+
+def _positions(
+    field: str, names: Sequence[str], known: Sequence[str], shapes: Shapes
+) -> Sequence[int]:
+    """An array's name stands for those of its entries that are there."""
+    if not names:
+        return range(len(known))
+    parts, places = parts_of(known, shapes), dict[str, list[int]]()
+    for name in names:
+        own = [p for p in parts if name in (p.name, p.name.partition("[")[0])]
+        places[name] = [at for part in own for at in range(part.start, part.stop)]
+        try:
+            places[name] = places[name] or [known.index(re.sub(r", *", ", ", name))]
+        except ValueError:
+            remedy = suggest(name, [part.name for part in parts]) if known else "Leave it out."
+            raise ValueError(f"{field}: the result has no {quote(name)}. {remedy}") from None
+    return [*dict.fromkeys(itertools.chain(*places.values()))]
 
 
 def plot(
@@ -69,10 +98,12 @@ def plot(
     figure: Figure | None = None,
 ) -> Figure:
     arrays, size = drawable(result) or ["y"], len(result.labels.member)
-    array = arrays[_positions("array", [choice.array] if choice.array else [], arrays)[0]]
+    array = arrays[_positions("array", [choice.array] if choice.array else [], arrays, {})[0]]
     known, outputs = output_names(result, array), choice.outputs
+    shapes = result.labels.shapes
     if known is not result.labels.output and not set(outputs) <= set(known):
-        _positions("outputs", outputs, result.labels.output)  # It is one that this picture lacks.
+        # It is one that this picture lacks.
+        _positions("outputs", outputs, result.labels.output, shapes)
         outputs = ()
     if choice.members and "status_counts" in result:
         raise ValueError("member: this result speaks for all the members at once. Leave it out.")
@@ -83,9 +114,9 @@ def plot(
     canvas = Canvas(
         result,
         figure,
-        _positions("outputs", outputs, known),
+        _positions("outputs", outputs, known, shapes),
         [*dict.fromkeys(member % size for member in choice.members)],
-        _positions("parameters", choice.parameters, parameter_names(result, array)),
+        _positions("parameters", choice.parameters, parameter_names(result, array), shapes),
     )
     try:
         _DRAWINGS[array](canvas)

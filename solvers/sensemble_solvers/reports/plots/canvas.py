@@ -34,10 +34,10 @@ class Picture(Figure):
 class Canvas:
     result: ResultData
     figure: Figure
-    outputs: list[int]
+    outputs: Sequence[int]
     members: list[int]
     """Empty unless some were chosen."""
-    parameters: list[int]
+    parameters: Sequence[int]
     notes: list[str] = field(default_factory=list)
     """On what is left out."""
 
@@ -100,6 +100,13 @@ def shortened(name: str, most: int = _LONGEST_TICK) -> str:
 def scale_for(values: Any) -> str:
     is_wide = values.min() > 0 and np.median(values) < values.max() / 10 > 10 * values.min()
     return "log" if is_wide else "linear"
+
+
+def edges(t: Any) -> Any:
+    """Of cells around these rising places."""
+    if t[0] == t[-1]:
+        return t[0] + np.linspace(-0.5, 0.5, len(t) + 1)
+    return np.concatenate([t[:1], (t[1:] + t[:-1]) / 2, t[-1:]])
 
 
 def as_literal(name: str) -> str:

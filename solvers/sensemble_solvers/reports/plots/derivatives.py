@@ -1,12 +1,14 @@
 """Derivatives: a heat map of each output's over time, or a gradient's entries."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..reading import rows_of, spread_rows
-from .canvas import BLUE, GREY, Canvas, shortened
+from ...devices import as_numpy
+from ..reading import outputs_of, rows_of, spread_rows
+from .canvas import BLUE, GREY, Canvas, edges, shortened
 
 _MOST_OUTPUTS, _MOST_NAMES, _MOST_MEMBERS, _MOST_VALUES = 6, 20, 2000, 2_000_000
 
@@ -18,23 +20,23 @@ def draw_heat_map(canvas: Canvas) -> None:
     rows, whose = _members(canvas, name, is_pooled=result["t"].ndim == 1)
     t, axis = canvas.along(rows_of(result, "t", rows)[0])
     order = np.argsort(t)[: np.count_nonzero(~np.isnan(t))]
-    with warnings.catch_warnings(action="ignore"):  # About times that no member reached.
-        values = np.nanmedian(rows_of(result, name, rows), axis=0)[order]
     shown = canvas.some(canvas.outputs, _MOST_OUTPUTS, "outputs")
+    with warnings.catch_warnings(action="ignore"):  # About times that no member reached.
+        values = np.nanmedian(outputs_of(result, name, rows, shown), axis=0)[order]
     peaks = np.nan_to_num(np.abs(values)).max(axis=0)
-    wrt = _largest(canvas, peaks[shown].max(axis=0))
+    wrt = _largest(canvas, peaks.max(axis=0))
     names = [shortened(result.labels.wrt[at]) for at in wrt]
-    finite = np.abs(values[:, shown][np.isfinite(values[:, shown])])
+    finite = np.abs(values[np.isfinite(values)])
     reach = 1 if name == "jacobian" or not finite.any() else np.quantile(finite[finite > 0], 0.98)
     panels = canvas.panels(len(shown), None, names)
-    for panel, output in zip(panels, shown, strict=True):
-        cells = values[:, output, wrt].T
+    for at, (panel, output) in enumerate(zip(panels, shown, strict=True)):
+        cells = values[:, at, wrt].T
         if name == "jacobian":
-            cells = cells / np.where(peak := peaks[output, wrt], peak, 1)[:, None]
+            cells = cells / np.where(peak := peaks[at, wrt], peak, 1)[:, None]
             scales = panel.secondary_yaxis("right")
             scales.set_yticks(range(len(wrt)), [f"{x:.2g}" for x in peak], color=GREY, size="small")
         look = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "rasterized": True}
-        mesh = panel.pcolormesh(_edges(t[order]), np.arange(len(wrt) + 1) - 0.5, cells, **look)
+        mesh = panel.pcolormesh(edges(t[order]), np.arange(len(wrt) + 1) - 0.5, cells, **look)
         panel.set_yticks(range(len(wrt)), names)
         panel.set(xlabel=axis, title=canvas.output_name(output), facecolor="#BBBBBB")
         panel.invert_yaxis()
@@ -50,18 +52,30 @@ def draw_heat_map(canvas: Canvas) -> None:
 
 def draw_gradient(canvas: Canvas) -> None:
     rows, whose = _members(canvas, "gradient", is_pooled=True)
-    with warnings.catch_warnings(action="ignore"):  # About every member's failing.
-        gradient = rows_of(canvas.result, "gradient", rows)
-        low, middle, high = np.nanquantile(gradient, [0.025, 0.5, 0.975], axis=0)
+    # NumPy's nanquantile takes the columns one by one, and a member fails as a whole.
+    gradient = rows_of(canvas.result, "gradient", rows)
+    known = gradient[~np.isnan(gradient).any(axis=1)]
+    with np.errstate(invalid="ignore"):
+        spread = np.quantile(known if len(known) else gradient, [0.025, 0.5, 0.975], axis=0)
+    _entries(canvas, canvas.result.labels.wrt, *spread)
+    canvas.title(f"Gradient: {whose}" + ", and the middle 95%" * (len(rows) > 1))
+
+
+def draw_shared_gradient(canvas: Canvas) -> None:
+    gradient = as_numpy(canvas.result["shared_gradient"])
+    _entries(canvas, canvas.result.labels.entry, gradient, gradient, gradient)
+    canvas.title("Gradient by the shared parameters, summed over the members")
+
+
+def _entries(canvas: Canvas, labels: Sequence[str], low: Any, middle: Any, high: Any) -> None:
     wrt = _largest(canvas, np.nan_to_num(np.maximum(-low, high)))
-    names = [shortened(canvas.result.labels.wrt[at]) for at in wrt]
+    names = [shortened(labels[at]) for at in wrt]
     (panel,) = canvas.panels(1, 1, names)
     panel.axvline(0, color=GREY, linewidth=0.8)
     panel.hlines(range(len(wrt)), low[wrt], high[wrt], color=BLUE)
     panel.plot(middle[wrt], range(len(wrt)), "o", color=BLUE)
     panel.set_yticks(range(len(wrt)), names)
     panel.set(xlabel="derivative", ylim=(len(wrt) - 0.5, -0.5))
-    canvas.title(f"Gradient: {whose}" + ", and the middle 95%" * (len(rows) > 1))
 
 
 def _members(canvas: Canvas, name: str, is_pooled: bool) -> tuple[Any, str]:
@@ -77,11 +91,6 @@ def _members(canvas: Canvas, name: str, is_pooled: bool) -> tuple[Any, str]:
 
 
 def _largest(canvas: Canvas, sizes: Any) -> Any:
-    ranked = sorted(canvas.parameters, key=lambda at: -sizes[at])
+    chosen = np.asarray(canvas.parameters)
+    ranked: Any = chosen[np.argsort(-sizes[chosen], kind="stable")]
     return np.sort(canvas.some(ranked, _MOST_NAMES, "parameters: the largest"))
-
-
-def _edges(t: Any) -> Any:
-    if t[0] == t[-1]:
-        return t[0] + np.linspace(-0.5, 0.5, len(t) + 1)
-    return np.concatenate([t[:1], (t[1:] + t[:-1]) / 2, t[-1:]])

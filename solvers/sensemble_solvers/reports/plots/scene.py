@@ -11,7 +11,7 @@ from matplotlib.ticker import FixedLocator
 
 from .canvas import BLUE
 
-_MOST_POINTS_IN_A_LINE, _MOST_DOTS, _MOST_COLUMNS = 1500, 5000, 200
+_MOST_POINTS_IN_A_LINE, _MOST_DOTS, _MOST_COLUMNS, _MOST_ROWS = 1500, 5000, 200, 100
 _SHADES = 33
 Mark = dict[str, Any]
 
@@ -92,9 +92,11 @@ def _cells(mesh: Any) -> Mark:
     corners = mesh.get_coordinates()
     x, y = corners[0, :, 0], corners[:, 0, 1]
     every = -(-(len(x) - 1) // _MOST_COLUMNS)
-    values = mesh.get_array().reshape(len(y) - 1, -1)[:, ::every]
-    edges = {"x": _numbers(np.append(x[:-1:every], x[-1])), "y": _numbers(y)}
-    label = getattr(mesh.axes.figure.axes[-1], "get_ylabel", str)()
+    down = -(-(len(y) - 1) // _MOST_ROWS)
+    values = mesh.get_array().reshape(len(y) - 1, -1)[::down, ::every]
+    x, y = np.append(x[:-1:every], x[-1]), np.append(y[:-1:down], y[-1])
+    edges = {"x": _numbers(x), "y": _numbers(y)}
+    label = (mesh.colorbar.ax if mesh.colorbar else mesh.axes.figure.axes[-1]).get_ylabel()
     return {"kind": "cells"} | edges | _shades(mesh, values) | {"meaning": _plain(label)}
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.colors import to_rgb
 
 from ...devices import as_numpy
-from ..reading import rows_of, spread_rows
+from ..reading import outputs_of, rows_of, spread_rows
 from .canvas import BLUE, COLOURS, DASHES, MOST_PANELS, ORANGE, Canvas, scale_for, wrapped
+from .fields import draw_fields, has_field
 
 _MOST_FAINT_LINES = 50
 _MOST_VALUES, _FEWEST_MEMBERS, _MOST_MEMBERS = 4_000_000, 200, 20_000
@@ -18,6 +19,11 @@ _LEVELS = [0.025, 0.25, 0.5, 0.75, 0.975]
 
 def draw_members(canvas: Canvas) -> None:
     result, (size, times, outputs) = canvas.result, canvas.result["y"].shape
+    if has_field(canvas):
+        (row,) = canvas.some(canvas.members or range(size), 1, "members")
+        t, y = (rows_of(result, name, np.array([row]))[0] for name in ("t", "y"))
+        draw_fields(canvas, t, y, canvas.member_name(row))
+        return
     has_lines = times > 1 and (size <= _MOST_FAINT_LINES or result["t"].ndim == 2)
     most = min(max(_MOST_VALUES // (times * outputs), _FEWEST_MEMBERS), _MOST_MEMBERS)
     rows = spread_rows(size, _MOST_FAINT_LINES if has_lines else most)
@@ -26,10 +32,10 @@ def draw_members(canvas: Canvas) -> None:
         has_lines = times > 1 or len(rows) == 1
     elif len(rows) < size:
         canvas.notes.append(f"{len(rows):,} drawn at random")
-    (t, axis), y = canvas.along(rows_of(result, "t", rows)), rows_of(result, "y", rows)
     shown = canvas.some(canvas.outputs, MOST_PANELS, "outputs")
-    for panel, output in zip(panels := canvas.panels(len(shown)), shown, strict=True):
-        panel.set(xlabel=axis, ylabel=canvas.output_name(output))
+    (t, axis), y = canvas.along(rows_of(result, "t", rows)), outputs_of(result, "y", rows, shown)
+    for output, panel in enumerate(panels := canvas.panels(len(shown))):
+        panel.set(xlabel=axis, ylabel=canvas.output_name(shown[output]))
         if has_lines:
             _lines(canvas, panel, rows, t, y[:, :, output])
         elif times == 1:
@@ -99,6 +105,9 @@ def _at_one_time(canvas: Canvas, panel: Any, rows: Any, y: Any) -> None:
 def draw_bands(canvas: Canvas) -> None:
     result = canvas.result
     t, values, mean, count = (as_numpy(result[n]) for n in ("t", "quantiles", "mean", "count"))
+    if has_field(canvas):
+        draw_fields(canvas, t, mean, f"The mean of {count.max():,} members")
+        return
     t, axis = canvas.along(t)
     shown = canvas.some(canvas.outputs, MOST_PANELS, "outputs")
     for panel, output in zip(panels := canvas.panels(len(shown)), shown, strict=True):
