@@ -19,6 +19,7 @@ _MOST_ALIASED = 5_000_000
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}")
 _REAL = re.compile(r"[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)([eE][-+]?[0-9]+)?")
 _TAB_IN_INDENT = re.compile(r"[ -]*\t")
+_INDEX = re.compile(r"[\w)]\[")
 _TEXT_FIELDS = ("name", "description", "tags", "share")
 """At the top of a job. There `007` and `1.10` stay as they are written."""
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -44,9 +45,13 @@ def parse_job_bytes(content: bytes, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        if mark and _TAB_IN_INDENT.match("".join(text.splitlines()[mark.line : mark.line + 1])):
+        line = "".join(text.splitlines()[mark.line : mark.line + 1]) if mark else ""
+        if _TAB_IN_INDENT.match(line):
             reason = f"{place}it is indented with a tab, which YAML forbids. Use spaces."
             raise JobError(source, reason) from None
+        if mark and "flow" in (error.context or "") and _INDEX.match(line, max(mark.column - 1, 0)):
+            reason = "inside [ ] or { }, a name or an expression with an index needs quotes"
+            raise JobError(source, f'{place}{reason}. Write it as in ["W[0, 1]"].') from None
         raise JobError(
             source,
             f"{place}{error.problem}. Check the brackets and the indentation,"

@@ -1,6 +1,7 @@
 """Reading the files that a job names into the job, so that it can run anywhere."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -96,11 +97,26 @@ def _settable(job: Job) -> list[str]:
     return list(dict.fromkeys([*names_of(job.model.sbml_text).settable, *own]))
 
 
+def _arrays(model: Model) -> list[str]:
+    """The names that may be arrays. A state has the shape of its initial expression."""
+    values = model.parameters | model.states
+    given = {n for n, x in (values | model.constants).items() if not isinstance(x, float | str)}
+    written = {name for name, x in model.states.items() if isinstance(x, str) and given}
+    return [name for name in values if name in given or name in written]
+
+
 def _with_ensemble(job: Job, ensemble: Ensemble, folder: Path) -> Job:
     assert ensemble.file
     known, listed = _settable(job), ensemble.columns or []
     table = read_table(ensemble.file, folder, "ensemble.file", known, listed)
-    headers = table.match(known)
+    entries = table.entries(_arrays(job.model))
+    taken = set(entries.values())
+    rest = {h: cells for h, cells in table.columns.items() if h not in taken}
+    headers = replace(table, columns=rest).match(known) | entries
+    places = {header: at for at, header in enumerate(table.columns)}
+    headers = (
+        dict(sorted(headers.items(), key=lambda pair: places[pair[1]])) if entries else headers
+    )
     ids = table.find(ID_HEADERS, headers.values())
     table.require_all_used({ids, "", *headers.values()}, known)
     if not headers or (listed and set(listed) != set(headers)):

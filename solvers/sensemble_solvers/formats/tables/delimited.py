@@ -14,8 +14,13 @@ from .rows import HEADER_WITHIN, Rows, filled, find_header, of_rows
 from .table import Table
 
 _DELIMITERS = ",\t;| "
-_WORD = re.compile(r'"((?:[^"\\]|\\.|"")*+)"(?!\S)|(\S+(?:\s+[(\[][^()\[\]"]{0,40}[)\]](?!\S))?)')
+_WORD = re.compile(
+    r'"((?:[^"\\]|\\.|"")*+)"(?!\S)'
+    r'|((?:\w+\[[-0-9, ]{1,100}\](?!\S)|\S+)(?:\s+[(\[][^()\[\]"]{0,40}[)\]](?!\S))?)'
+)
 """Text in quotes, or else a word with any unit that follows it."""
+_OPEN_INDEX = re.compile(r"[#\s]*\w+\s*\[[-0-9,\s]{1,100}")
+_REST_OF_INDEX = re.compile(r"\s*-?[0-9]+\s*(\]|$)")
 _ESCAPE = re.compile(r'["\\](["\\])')
 
 
@@ -52,12 +57,24 @@ def _of_text(field: str, text: str, words: set[str]) -> Table:
 def _split(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[Any]]]:
     if delimiter != " ":
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return filled((reader.line_num, cells) for cells in reader)
+        rows = ((reader.line_num, cells) for cells in reader)
+        return filled((n, _whole_indices(x) if "[" in lines[n - 1] else x) for n, x in rows)
     plain = itertools.chain([line.removeprefix("# ") for line in lines[:1]], lines[1:])
     return filled(
         (number, [word or _ESCAPE.sub(r"\1", quoted) for quoted, word in _WORD.findall(line)])
         for number, line in enumerate(plain, 1)
     )
+
+
+def _whole_indices(cells: list[str]) -> list[str]:
+    """A header such as `W[0, 1]` is one cell, even if it was typed without quotes."""
+    joined: list[str] = []
+    for cell in cells:
+        if joined and _OPEN_INDEX.fullmatch(joined[-1]) and _REST_OF_INDEX.match(cell):
+            joined[-1] += f",{cell}"
+        else:
+            joined.append(cell)
+    return joined
 
 
 def _with_row_names(rows: Rows, lines: list[str], delimiter: str, words: set[str]) -> Rows:

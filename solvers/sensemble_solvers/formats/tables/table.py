@@ -17,7 +17,8 @@ ID_HEADERS = ("id", "member", "member_id", "subject", "subject_id", "name", "lab
 TIME_HEADERS = ("t", "time", "times")
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 _WHOLE = re.compile(r"(0|[1-9][0-9]{0,14})([.,]0)?")
-_WITH_UNIT = re.compile(r"(\w[^(\[]*)(\(.*\)|\[.*\])")
+_WITH_UNIT = re.compile(r"(\w[^(\[]*)(\(.*\)|\[.*\](?:\s*\(.*\))?)")
+_ENTRY = re.compile(r"(\w+)\s*\[((?:\s*-?[0-9]{1,9}\s*,)*\s*-?[0-9]{1,9}\s*)\]\s*(\(.*\)|\[.*\])?")
 
 
 def folded(header: str) -> str:
@@ -56,6 +57,16 @@ class Table:
         found = self._match(names, {header: header for header in self.columns})
         bare = {h: without_unit(h) for h in self.columns if h not in found.values()}
         return found | self._match({name: None for name in names if name not in found}, bare)
+
+    def entries(self, arrays: Collection[str]) -> dict[str, str]:
+        """The header of each entry of these arrays that has one, such as `W[0, 1]`."""
+        found: dict[str, str] = {}
+        for header in self.columns if arrays else ():
+            if entry := _ENTRY.fullmatch(header):
+                for name in self._match(arrays, {header: entry[1]}):
+                    label = f"{name}[{', '.join(str(int(n)) for n in entry[2].split(','))}]"
+                    found |= self._match([label], {found.get(label, header): label, header: label})
+        return found
 
     def _match(self, names: Collection[str], spellings: dict[str, str]) -> dict[str, str]:
         alike: dict[str, list[str]] = {}
