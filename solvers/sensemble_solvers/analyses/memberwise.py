@@ -17,10 +17,6 @@ class Memberwise(Analysis):
         arrays, found = solve(self.task, span, monitor, result)
         return {name: arrays[name] for name in self.array_names}, found
 
-    @property
-    def array_names(self) -> list[str]:
-        return super().array_names + [SHARED_GRADIENT] * bool(self.task.outline.shared)
-
     def conclude(self, result: Result, tally: Tally, spans: Spans) -> list[str]:
         if not self.task.outline.shared:
             return []

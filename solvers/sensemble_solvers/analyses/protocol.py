@@ -12,10 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..array_labels import EntryLabels
 from ..errors import JobError
 from ..lowering import Task
 from ..lowering.model.entries import array_name
 from ..memo import cached_property
+from ..problem import SHARED_GRADIENT
 from ..progress import Monitor
 from ..result import Result
 from ..spec import Job
@@ -68,13 +70,30 @@ class Analysis(ABC):
         return dict(self.task.solved_shapes)
 
     @property
+    def shared_names(self) -> list[str]:
+        """The arrays with an entry for each of the shared parameters' and no member axis."""
+        return [SHARED_GRADIENT] * bool(self.task.outline.shared)
+
+    @property
     def array_names(self) -> list[str]:
-        return ["t", *self.shapes, "status", "steps", "method"]
+        return ["t", *self.shapes, "status", "steps", "method", *self.shared_names]
+
+    @property
+    def is_one_span(self) -> bool:
+        """Whether its members cannot be run apart."""
+        return False
 
     def real_bytes(self, names: Iterable[str]) -> int:
         """One member's share of these arrays."""
         shapes = self.shapes
         return sum(math.prod(shapes[name]) for name in names) * np.dtype(self.task.dtype).itemsize
+
+    def whole_bytes(self, names: Sequence[str]) -> int:
+        """Of these arrays, which may be shared ones."""
+        task, own = self.task, [name for name in names if name not in self.shared_names]
+        entries = len(EntryLabels(task.outline.shared, task.equations.shapes))
+        shared = (len(names) - len(own)) * entries * np.dtype(task.dtype).itemsize
+        return self.real_bytes(own) * task.members.size + shared
 
     @property
     def member_bytes(self) -> int:
@@ -83,7 +102,7 @@ class Analysis(ABC):
 
     @property
     def result_bytes(self) -> int:
-        return self.member_bytes * self.task.members.size
+        return self.member_bytes * self.task.members.size + self.whole_bytes(self.shared_names)
 
     @cached_property
     def design(self) -> Task:

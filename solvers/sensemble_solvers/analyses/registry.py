@@ -16,6 +16,7 @@ _KINDS = {
     "hessian": "hessian:Hessian",
     "local": "local:Local",
     "fit": "fit:Fit",
+    "shared fit": "fit.shared:SharedFit",
     "bands": "pooled.bands:Bands",
     "sobol": "pooled.sensitivity:Sobol",
     "morris": "pooled.sensitivity:Morris",
@@ -30,16 +31,22 @@ def _kind(name: str) -> type[Analysis]:
 
 
 def analysis_of(task: Task) -> Analysis:
-    return _kind(task.kind)(task)
+    return _kind_of(task.given)(task)
+
+
+def _kind_of(job: Job) -> type[Analysis]:
+    is_joint = job.analysis.kind == "fit" and job.analysis.shared
+    return _kind("shared fit" if is_joint else job.analysis.kind)
 
 
 def lower(job: Job, tensors: TensorSource | None = None) -> Task:
     """Make every check of a job that needs no engine."""
-    kind = _kind(job.analysis.kind)
+    kind = _kind_of(job)
     analysis = kind(kind.transformed(lower_plain(job, tensors, kind.plain_job, kind.minimises)))
     analysis.check()
     for name in job.keep or ():
-        if name not in analysis.shapes:
-            remedy = suggest(name, analysis.shapes)
+        known = [*(n for n, shape in analysis.shapes.items() if all(shape)), *analysis.shared_names]
+        if name not in known:
+            remedy = suggest(name, known)
             raise JobError("keep", f"the result has no array {name!r} that can be kept. {remedy}")
     return analysis.task

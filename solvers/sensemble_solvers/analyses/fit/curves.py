@@ -42,7 +42,7 @@ def curves_of(tasks: Iterator[tuple[int, Task]], result: Result) -> list[dict[st
 def _of_one_solve(task: Task, result: Result) -> _Curves:
     shown, save = task.times(slice(0, 1)).ravel(), task.schedule.save.ravel()
     # Records with several occasions have a clock of their own.
-    if len(save) > _POINTS or not np.allclose(shown, save, equal_nan=True):
+    if len(save) > _POINTS or task.equations.end or not np.allclose(shown, save, equal_nan=True):
         return
     t = _between(np.append(save, task.schedule.start))
     task = _saved_at(task, t[None] if task.schedule.save.ndim == 2 else t)

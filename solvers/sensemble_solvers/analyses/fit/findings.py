@@ -1,7 +1,7 @@
 """What the user should know of a whole fit."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,12 @@ from .descent import Termination
 from .region import region_of
 
 NEEDED = ("loss", "ending", "confounded", "estimate", "standard_error", "status")
-_MOST_GROUPS = 5
-_UNFINISHED = {
+_MOST_GROUPS, _MOST_NAMED = 5, 30
+STOPPED = (
+    "An event stops the model at the estimate{}. Data after a stop add no loss, so the fit gains by"
+    " stopping early. Check t_final, or remove the stop."
+)
+UNFINISHED = {
     Termination.STALLED: (
         "stalled: no step lowered the loss, though it is not level",
         "Tighten solver.rtol, or look for values that cannot be solved, or for a kink in the loss.",
@@ -69,7 +73,7 @@ def findings(task: Task, names: list[str], spans: Iterable[Mapping[str, Any]]) -
     warnings = [
         f"{endings[code]:,} of {size:,} members {cause}."
         f"{best if code == best_ending else ''} {remedy}"
-        for code, (cause, remedy) in _UNFINISHED.items()
+        for code, (cause, remedy) in UNFINISHED.items()
         if endings[code]
     ]
     for group, count in groups.most_common(_MOST_GROUPS):
@@ -82,7 +86,7 @@ def findings(task: Task, names: list[str], spans: Iterable[Mapping[str, Any]]) -
         )
     if held := [f"{name}{whose(n)}" for name, n in zip(names, at_bound, strict=True) if n]:
         warnings.append(
-            f"At a bound, and so without a standard error: {', '.join(held)}. The best value may"
+            f"At a bound, and so without a standard error: {some_of(held)}. The best value may"
             " lie beyond it."
         )
     if unsure:
@@ -91,12 +95,18 @@ def findings(task: Task, names: list[str], spans: Iterable[Mapping[str, Any]]) -
             " parameters, or the loss is not smooth at the estimate."
         )
     if stopped:
-        warnings.append(
-            f"An event stops the model at the estimate{whose(stopped)}. Data after a stop add no"
-            " loss, so the fit gains by stopping early. Check t_final, or remove the stop."
-        )
+        warnings.append(STOPPED.format(whose(stopped)))
     return warnings
 
 
 def _listed(names: tuple[str, ...]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}"
+    return (
+        some_of(names) if len(names) > _MOST_NAMED else f"{', '.join(names[:-1])} and {names[-1]}"
+    )
+
+
+def some_of(names: Sequence[Any], count: int | None = None) -> str:
+    """Of `count` in all, if these are only the first."""
+    shown = [*map(str, names[:_MOST_NAMED])]
+    rest = (count or len(names)) - len(shown)
+    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)

@@ -48,9 +48,9 @@ def starts_of(task: Task) -> Any:
     given = dict(zip(task.members.names, table_of(task).T, strict=True)) | task.origin.own
     columns = [
         np.broadcast_to(given.get(name, task.defaults[index]), task.members.size)
-        for name, index in zip(task.outline.wrt, task.problem.wrt, strict=True)
+        for name, index in zip(task.outline.wrt, task.problem.wrt, strict=False)
     ]
-    return np.stack(columns, axis=1, dtype=float)
+    return np.column_stack([np.empty((task.members.size, 0)), *columns])
 
 
 class Objective:

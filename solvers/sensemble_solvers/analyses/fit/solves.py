@@ -11,16 +11,28 @@ from ...progress import Monitor
 from ...result import Result
 from ..selection import select, table_of, with_table
 from ..solving import solve
+from .observations import observations_of
 
 
 def fitted_task(task: Task, values: Any) -> Task:
     """A task that was selected, with `values` [member, wrt] in place of its own."""
     wrt, names = list(task.outline.wrt), task.members.names
-    others = [at for at, name in enumerate(names) if name not in wrt]
+    fitted = set(wrt)
+    others = [at for at, name in enumerate(names) if name not in fitted]
     table = np.hstack([values, table_of(task)[:, others]], dtype=task.dtype)
-    origin = replace(task.origin, own={n: a for n, a in task.origin.own.items() if n not in wrt})
+    origin = replace(task.origin, own={n: a for n, a in task.origin.own.items() if n not in fitted})
     task = replace(task, origin=origin, data=task.data if task.problem.objective else [])
     return with_table(task, wrt + [names[at] for at in others], table)
+
+
+def as_shown(task: Task, arrays: dict[str, Any], estimate: Any) -> dict[str, Any]:
+    """The arrays of a result that follow from the last solve of a task that was selected."""
+    observations, outputs = observations_of(task), len(task.output_labels)
+    shown: dict[str, Any] = {n: arrays[n][..., :outputs] for n in ("y", "y_final") if n in arrays}
+    shown |= observations.compared(arrays["y"]) if observations.series else {}
+    if task.equations.end:
+        shown["t"] = fitted_task(task, estimate).times(slice(0, len(estimate)))
+    return arrays | shown | {"members": table_of(task)}
 
 
 class Solves:

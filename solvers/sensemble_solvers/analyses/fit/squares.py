@@ -65,12 +65,11 @@ def compared(task: Task, y: Any) -> dict[str, Any]:
 def _computer(task: Task, y: Any) -> Callable[[Sequence[Expr]], list[Any]]:
     """It gives arrays that broadcast to [member, time]."""
     known: dict[Expr, Any] = {}
+    data = [x for each in task.data for x in (np.moveaxis(each, 2, 0) if each.ndim > 2 else [each])]
 
     def leaf(node: Expr) -> Any:
         if node.number is not None:
             return np.float64(node.number)
-        return np.asarray(
-            y[:, :, node.index] if node.op == "stored" else task.data[node.index], float
-        )
+        return np.asarray(y[:, :, node.index] if node.op == "stored" else data[node.index], float)
 
     return lambda roots: evaluate(roots, leaf, lambda n, args: NUMPY_OPERATIONS[n.op](*args), known)
