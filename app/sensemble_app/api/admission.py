@@ -68,7 +68,7 @@ def _check(service: Service, owner: str, body: bytes, is_json: bool, is_passing:
         place.device,
         task.members.size,
         analysis.member_bytes,
-        analysis.result_bytes + analysis.real_bytes(task.job.keep or ()) * task.members.size,
+        analysis.result_bytes + analysis.whole_bytes(task.job.keep or ()),
         task.job.solver.timeout,
         list(tensors),
         {
@@ -77,6 +77,8 @@ def _check(service: Service, owner: str, body: bytes, is_json: bool, is_passing:
             "failures": [],
             "tensors": list(tensors),
             "kind": task.kind,
+            "states": task.problem.state_count,
+            "is_one_chunk": analysis.is_one_span,
         },
         BLANK.copy() if is_passing else {name: getattr(task.given, name) for name in BLANK},
         None if spec is body or is_passing else body,

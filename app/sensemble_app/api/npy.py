@@ -9,10 +9,13 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from sensemble_solvers import limits
+
 from ..faults import Fault
 
 LONGEST_HEADER = 10_000
-_MOST_AXES = 4
+_MOST_AXES = limits.ARRAY_AXES + 2
+"""Data have a member and a time before an array's own."""
 _BYTES_AT_ONCE = 1 << 22
 
 

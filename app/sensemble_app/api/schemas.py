@@ -146,7 +146,7 @@ class ResultDocument(BaseModel):
 
     version: str
     route: Route
-    labels: dict[str, list[str] | list[int] | list[float]]
+    labels: dict[str, list[str] | list[int] | list[float] | dict[str, list[int]]]
     timings: dict[str, float]
     transfers: dict[str, int]
     warnings: list[str]

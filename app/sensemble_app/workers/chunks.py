@@ -9,6 +9,7 @@ import numpy as np
 
 from sensemble_solvers import __version__, devices
 from sensemble_solvers.analyses import analysis_of, lower, run_span
+from sensemble_solvers.array_labels import by_array
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.engines.failures import is_engine_failure
 from sensemble_solvers.errors import JobError, JobFailedError
@@ -91,7 +92,8 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
         return _engine_failure(order, error)
     result.transfers.host_to_device += placing.host_to_device
     arrays = {n: devices.to_host(a, route.device, result.transfers) for n, a in result.items()}
-    order.files.write_chunk(order.job_id, order.span, arrays, facts_of(result) | {"tally": found})
+    facts = by_array(facts_of(result)) | {"tally": found}
+    order.files.write_chunk(order.job_id, order.span, arrays, facts)
     seconds = time.perf_counter() - began - result.timings.compile
     if task.job.keep and not devices.is_host(route.device):
         kept[order.span] = {name: result[name] for name in task.job.keep}
@@ -105,7 +107,8 @@ def _run(order: Order, report: Callable[[Progressed], None]) -> Event:
             if fault.code != "lost" or not order.earlier:
                 raise
             return Outdated(order.ticket)  # A chunk was damaged while the job ran.
-        _hold_kept(order, kept, summary["tensors"])
+        sums = analysis_of(task).shared_names if order.earlier else ()
+        _hold_kept(order, kept, {n: x for n, x in summary["tensors"].items() if n not in sums})
     seen = observe(task, route, found, result.timings.solve)
     return Finished(order.ticket, seconds, dict(route), build, summary, seen, _holdings.ids())
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from sensemble_solvers.analyses import analysis_of, conclude
 from sensemble_solvers.analyses.tally import Tally, total
+from sensemble_solvers.array_labels import by_array, by_entry
 from sensemble_solvers.formats.result_source import is_shared
 from sensemble_solvers.lowering import Task
 from sensemble_solvers.progress import Monitor
@@ -40,7 +41,7 @@ def _summarise(order: Order, task: Task, monitor: Monitor) -> dict[str, Any]:
     # Reading an array checks it, which is worth the time for chunks from before a restart.
     for _ in read(None) if order.was_resumed else ():
         pass
-    result = from_facts({}, last.facts, range(size))
+    result = from_facts({}, by_entry(last.facts), range(size))
     for facts in (chunk.facts for chunk in files.chunks(job_id, spans[:-1])):
         tallies.append(Tally(*facts["tally"]))
         result.warnings += [note for note in facts["warnings"] if note not in result.warnings]
@@ -52,6 +53,12 @@ def _summarise(order: Order, task: Task, monitor: Monitor) -> dict[str, Any]:
         result.labels = dataclasses.replace(result.labels, member=task.members.ids)
     conclude(task, result, total([*tallies, Tally(*last.facts["tally"])]), read, monitor)
 
+    shared = {
+        name: result[name] if name in result else last.read(name)
+        for name in analysis_of(task).shared_names
+    }
+    if shared:
+        files.write_chunk(job_id, POOLED, shared, {})
     if analysis_of(task).is_pooled:
         files.write_chunk(job_id, POOLED, dict(result.arrays), {})
         last = files.chunk(job_id, POOLED)
@@ -64,6 +71,6 @@ def _summarise(order: Order, task: Task, monitor: Monitor) -> dict[str, Any]:
     }
     kept = {name: derived_id(job_id, name) for name in task.job.keep or ()}
     for name, tensor_id in kept.items():
-        pieces = (arrays[name] for arrays in read([name]))
+        pieces = (arrays[name] for arrays in ([shared] if name in shared else read([name])))
         files.write_tensor(tensor_id, layout[name][0], np.dtype(layout[name][1]), pieces)
-    return {"facts": facts_of(result), "layout": layout, "tensors": kept}
+    return {"facts": by_array(facts_of(result)), "layout": layout, "tensors": kept}

@@ -143,7 +143,8 @@ def console_plot(
     result = result_of(service.store, service.store.jobs.get(owner, job_id))
     arrays = plots.drawable(result)
     array = array if array in arrays else arrays[0]
-    known = plots.output_names(result, array), plots.parameter_names(result, array)
+    every = plots.output_names(result, array), plots.parameter_names(result, array)
+    known = [plots.choices(result, names) for names in every]
     chosen = [
         [names[at] for at in pictures.positions_in(text) if at < len(names)]
         for names, text in zip(known, (outputs, parameters), strict=True)

@@ -19,11 +19,13 @@ from ...faults import Fault
 MEDIA_TYPES = {"png": "image/png", "svg": "image/svg+xml"}
 _MOST_MEMBERS = 2000
 _RUN = re.compile(r"([0-9]{1,10})(?:\s*-\s*([0-9]{1,10}))?")
+_NAME = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
 _drawing = threading.Lock()
 
 
 def names_in(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
+    """The comma in `W[0, 1]` divides nothing."""
+    return [name.strip() for name in _NAME.findall(text or "") if name.strip()]
 
 
 def positions_in(text: str | None) -> list[int]:

@@ -2,13 +2,14 @@
 
 import math
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sensemble_solvers.array_labels import by_entry
 from sensemble_solvers.errors import quote, suggest
 from sensemble_solvers.formats.result_source import Source, is_shared
 from sensemble_solvers.result import Result, from_facts
@@ -46,31 +47,40 @@ def source_of(store: Store, row: JobRow, arrays: str | None, members: range) -> 
             raise Fault("invalid_request", detail)
         shape, dtype = stored[name]
         layout[name] = tuple(shape if is_shared(name, shape) else [len(members), *shape[1:]]), dtype
-    facts = row.summary["facts"]
+    facts = by_entry(row.summary["facts"])
     if "status" not in stored:
-        return _pooled_source(store, row, layout, members)
+        if len(members) < row.members:
+            detail = "this result speaks for all the members at once. Leave start and stop out."
+            raise Fault("invalid_request", f"start: {detail}")
+        pooled = _pooled(store, row, list(layout))
+        return Source(facts, layout, members, lambda _: iter([pooled]))
+    pooled = _pooled(store, row, [n for n in layout if n != "t" and is_shared(n, layout[n][0])])
     place = row.id, store.jobs.chunks(row.id), members
-    blocks = partial(store.files.blocks, *place)
+
+    def blocks(names: Sequence[str], verify: bool = True) -> Iterator[dict[str, Any]]:
+        own = [name for name in names if name not in pooled]
+        parts = store.files.blocks(*place, own, verify) if own else [{}]
+        return (part | pooled for part in parts)
+
     if ids := facts["labels"].get("member"):
         facts = facts | {"labels": facts["labels"] | {"member": ids[members.start : members.stop]}}
     # Damage must show before the first byte is sent, while it can still change the status.
     if _is_small(row):
         held = list(blocks([*layout, "status"]))
         return Source(facts, layout, members, lambda _: iter(held))
-    store.files.verify(*place, list(layout))
+    store.files.verify(*place, [name for name in layout if name not in pooled])
     return Source(facts, layout, members, partial(blocks, verify=False))
 
 
-def _pooled_source(store: Store, row: JobRow, layout: dict[str, Any], members: range) -> Source:
-    if len(members) < row.members:
-        detail = "start: this result speaks for all the members at once. Leave start and stop out."
-        raise Fault("invalid_request", detail)
+def _pooled(store: Store, row: JobRow, names: list[str]) -> dict[str, NDArray[Any]]:
+    """Arrays that speak for all of the job's members, whichever of those are asked for."""
+    if not names:
+        return {}
     try:
         file = store.files.chunk(row.id, POOLED)
-        arrays = {name: file.read(name) for name in layout}
+        return {name: file.read(name) for name in names}
     except DamagedFileError as error:
         raise Fault("lost", f"The result is lost: {error}. Run the job again.") from None
-    return Source(row.summary["facts"], layout, members, lambda _: iter([arrays]))
 
 
 def _is_small(row: JobRow) -> bool:
@@ -138,4 +148,4 @@ def result_of(store: Store, row: JobRow) -> Result:
         else _Rows(tuple(shape), partial(whole, name), partial(pick, name))
         for name, (shape, dtype) in row.summary["layout"].items()
     }
-    return from_facts(arrays, row.summary["facts"], members)
+    return from_facts(arrays, by_entry(row.summary["facts"]), members)

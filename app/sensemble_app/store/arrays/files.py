@@ -21,7 +21,7 @@ from .folder import Folder, LocalFolder
 Span = tuple[int, int]
 """A first member, and the one after the last."""
 POOLED: Span = (0, 0)
-"""Names the file of a result that has no members. The chunks only hold the sums behind it."""
+"""Names the file of the arrays that speak for all members. Chunks hold only sums toward them."""
 _PARTS = ("results", "tensors")
 
 

@@ -19,6 +19,8 @@ MOST_SHARED_CRASHES = 10
 _CHUNK_SECONDS = 0.5
 _CHUNK_BYTES = 64_000_000
 _FIRST_CHUNK, _SMALLEST_CHUNK = 256, 16
+_MOST_SMALL_STATES = 1024
+"""Members with more states take so long that their chunks shrink in proportion, down to one."""
 _MOST_GROWTH = 32
 _FEWEST_ROUNDS = 3
 _SHORT_SECONDS = 1.0
@@ -56,7 +58,6 @@ class Pending:
     fields: dict[str, Any] = field(default_factory=dict)
     """The columns of its record that change as it runs."""
     was_resumed: bool = False
-    chunk_size: int = _FIRST_CHUNK
     seconds_left: float = 0.0
     """For one node: an estimate from its last chunk."""
     flights: list[Flight] = field(default_factory=list)
@@ -78,6 +79,9 @@ class Pending:
         self._is_worth_spreading = False
         self._outage_began, self._paused_until = math.inf, -math.inf
         self._read(self.row)
+        share = 1 << ((self.routing.get("states", 1) - 1) // _MOST_SMALL_STATES).bit_length()
+        self._smallest: int = max(1, _SMALLEST_CHUNK // share)
+        self.chunk_size: int = max(1, _FIRST_CHUNK // share)
 
     def adopt(self, row: JobRow, chunks: list[Span]) -> None:
         """Go on from what the store has."""
@@ -133,16 +137,17 @@ class Pending:
     @property
     def _tail(self) -> int:
         """The last members wait for all others, since their order sums the job up."""
-        return int(self.row.members - 1) // _SMALLEST_CHUNK * _SMALLEST_CHUNK
+        return int(self.row.members - 1) // self._smallest * self._smallest
 
     def take_off(self, node: str, ticket: int, nodes: int, threads: int) -> Flight:
         """Its next chunk, for a node with so many `threads`, of the `nodes` that could share it."""
         # Fewer members would take as long, and leave lanes idle.
         has_lanes = ENGINES[self.place.engine].capabilities(self.place.device).has_lanes
-        least = _SMALLEST_CHUNK * (threads if has_lanes else 1)
+        least = self._smallest * (threads if has_lanes else 1)
         size = max(least, self._wanted_size(nodes, least))
         start, end = self._gaps[0]
         size = min(size, max(1, _CHUNK_BYTES // self.row.member_bytes))
+        size = self.row.members if self.routing.get("is_one_chunk") else size
         stop = min(start + size, end, self._tail if self.flights else end)
         self._gaps[:1] = [(stop, end)] if stop < end else []
         self.flights.append(flight := Flight(self, (start, stop), node, ticket))
@@ -157,7 +162,7 @@ class Pending:
                 return min(size, math.ceil(self.row.members / nodes / least) * least)
         elif nodes > 1 and self.is_spread:  # Smaller toward the end, so that all finish together.
             left = sum(b - a for a, b in self._gaps)
-            while size * nodes > left and size > max(self.chunk_size // 4, 2 * _SMALLEST_CHUNK):
+            while size * nodes > left and size > max(self.chunk_size // 4, 2 * self._smallest):
                 size //= 2
         return size
 
@@ -208,7 +213,7 @@ class Pending:
 
     def _learn_speed(self, members: int, seconds: float) -> None:
         wanted = int(members * min(_CHUNK_SECONDS / max(seconds, 1e-9), _MOST_GROWTH))
-        multiple = _FIRST_CHUNK if wanted >= _FIRST_CHUNK else _SMALLEST_CHUNK
+        multiple = _FIRST_CHUNK if wanted >= _FIRST_CHUNK else self._smallest
         self.chunk_size = max(1, wanted // multiple) * multiple
         if not devices.is_host(self.place.device):  # There each new size compiles a little.
             self.chunk_size = 1 << self.chunk_size.bit_length() - 1

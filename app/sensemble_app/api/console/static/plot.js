@@ -14,6 +14,7 @@ const PICTURES = {
   sensitivity: "normalised sensitivities",
   jacobian: "derivatives",
   gradient: "the gradient",
+  shared_gradient: "the shared gradient",
   y: "the outputs",
 };
 
