@@ -72,6 +72,6 @@ def _labels(task: Task, route: Route, span: slice) -> Labels:
         wrt=origin.labels(task.outline.wrt),
         column=origin.labels(task.members.names),
         method=methods_of(task, route),
-        shared=list(task.outline.shared),
+        shared=origin.labels(task.outline.shared),
         shapes={name: list(shape) for name, shape in task.equations.shapes.items()},
     )

@@ -8,7 +8,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_
 
 from .. import limits
 from .arrays import Array, LargeArray, Tensor, array_or_tensor
-from .base import Expression, Name, Names, Number, Reference, Spec, StepCount, chosen_by, refusal
+from .base import (
+    Expression,
+    Name,
+    Names,
+    NamesOrNone,
+    Number,
+    Reference,
+    Spec,
+    StepCount,
+    chosen_by,
+    refusal,
+)
 from .table_file import FromFile
 
 Kind = Literal[
@@ -130,10 +141,11 @@ class Analysis(Spec):
         " fit. For the whole ensemble: Sobol indices, Morris effects, derivative-based measures,"
         " or bands.",
     )
-    wrt: Names | None = Field(
+    wrt: NamesOrNone | None = Field(
         default=None,
         description="Parameters and states (their initial values) to differentiate by, or to fit."
-        " Default: all parameters, then the states that are ensemble columns.",
+        " Default: all parameters, then the states that are ensemble columns. With shared it may"
+        " be empty.",
         examples=[["sigma", "rho", "beta"]],
     )
     shared: Names | None = Field(
@@ -201,6 +213,8 @@ class Analysis(Spec):
                     f" or remove {field}.",
                     field,
                 )
+        if self.wrt == [] and not self.shared:
+            raise refusal("it has too few entries. Give at least 1, or list shared ones.", "wrt")
         if self.confidence in (0, 1):
             raise refusal("it must lie between 0 and 1. Try 0.95.", "confidence")
         if self.quantiles and len(set(self.quantiles)) < len(self.quantiles):

@@ -136,12 +136,9 @@ def chosen_by(validate: Callable[[Any], Any]) -> BeforeValidator:
 Name = Annotated[str, BeforeValidator(_check_name)]
 Reference = Annotated[str, BeforeValidator(_check_reference)]
 """A name or an entry such as `W[0, 1]`. An SBML model also has `reaction.name` and `amount(S)`."""
-Names = Annotated[
-    list[Reference],
-    Field(min_length=1, max_length=limits.NAMES),
-    BeforeValidator(_listed),
-    AfterValidator(_refuse_repeats),
-]
+_AS_NAMES = BeforeValidator(_listed), AfterValidator(_refuse_repeats)
+Names = Annotated[list[Reference], Field(min_length=1, max_length=limits.NAMES), *_AS_NAMES]
+NamesOrNone = Annotated[list[Reference], Field(max_length=limits.NAMES), *_AS_NAMES]
 FilePath = Annotated[
     str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
 ]

@@ -78,9 +78,11 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
     analysis: dict[str, Any] = {}
     if job.analysis.kind == "gradient":
         analysis["data"] = data | (job.analysis.data or {})
-    if job.analysis.kind != "solve" and not job.analysis.wrt:
+    if job.analysis.kind != "solve" and job.analysis.wrt is None:
         varied = [name for name in members.names if name in states]
-        analysis["wrt"] = [name for name in parameters if name not in covariates] + varied or None
+        shared = job.analysis.shared or []
+        wrt = [name for name in parameters if name not in covariates and name not in shared]
+        analysis["wrt"] = wrt + varied if wrt or varied or shared else None
     parts["analysis"] = job.analysis.model_copy(update=analysis)
     times = padded(lambda subject: study.times[subject.rows])
     origin = Origin(own=constants, subjects=Subjects(study, times, curves, rule), warnings=warnings)

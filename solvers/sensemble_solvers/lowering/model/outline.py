@@ -117,7 +117,8 @@ def outline(
     _require(shared, "analysis.shared", roles, "parameter")
     state_columns = [name for name in listed if array_name(name) in model.states]
     own = [name for name in model.parameters if name not in shared]
-    wrt = [] if analysis.kind == "solve" else analysis.wrt or [*own, *state_columns]
+    wrt = [*own, *state_columns] if analysis.wrt is None else analysis.wrt
+    wrt = [] if analysis.kind == "solve" else wrt
     _require_common(shared, members.field, columns, wrt)
     wrt = expanded(wrt, shapes, "analysis.wrt")
     if analysis.kind != "solve" and not (wrt or shared):

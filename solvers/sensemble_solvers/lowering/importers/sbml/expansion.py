@@ -21,11 +21,13 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
     # The job may add parameters for its own doses, events or loss.
     own = [name for name in given.parameters if name not in names.settable]
     _require_used(job, own, names.settable)
-    wrt = analysis.wrt or [
+    shared = analysis.shared or []
+    usual = [
         *(name for name in names.parameters if name not in given.inputs),
         *own,
         *(n for n in members.names if n in names.states),
     ]
+    wrt = [name for name in usual if name not in shared] if analysis.wrt is None else analysis.wrt
     wrt = [] if analysis.kind == "solve" else wrt
 
     def ids(listed: list[str], field: str) -> list[str]:
@@ -40,7 +42,7 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
                 replaced[symbol] = (
                     constant_value(value, place, False) if isinstance(value, str) else value
                 )
-    wanted = tuple(ids(wrt, "analysis.wrt"))
+    wanted = tuple(ids(wrt, "analysis.wrt") + ids(shared, "analysis.shared"))
     targets = [dose.state for dose in given.doses] + [y for e in given.events for y in e.set]
     amounts = {amount: name for name, amount in names.amounts.items()}
     uses = Uses(
@@ -53,7 +55,7 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
         as_amounts=tuple(sorted({names.settable[amounts[y]] for y in targets if y in amounts})),
     )
     found = import_model(text, uses)
-    if analysis.kind != "solve" and not wrt:
+    if analysis.kind != "solve" and not (wrt or shared):
         raise JobError("analysis.wrt", "the model has no parameters. List the species you mean.")
 
     def inside(listed: list[str]) -> list[str]:
@@ -63,7 +65,9 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
         "model": _joined(found.model, given, own),
         "solver": _with_inner_names(job.solver, names.amounts, found.model),
         "outputs": job.outputs or names.outputs or [NO_STATE],
-        "analysis": analysis.model_copy(update={"wrt": inside(wrt) or None}),
+        "analysis": analysis.model_copy(
+            update={"wrt": inside(wrt) if wrt or shared else None, "shared": inside(shared) or None}
+        ),
     }
     shown = {hidden: name for name, hidden in found.inputs.items()}
     members = replace(members, names=inside(members.names))
