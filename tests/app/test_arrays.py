@@ -85,3 +85,19 @@ def test_large_arrays_travel_as_tensors_and_keep_their_order(server):
     np.testing.assert_allclose(result["y"][0, 0], [*start * np.exp(-rates), 1], rtol=1e-5)
     assert len(server.http.get(f"/v1/jobs/{sent.id}/spec").content) < 1000
     assert server.http.get(f"/v1/console/jobs/{sent.id}/plot").json()["outputs"] == ["u", "z"]
+
+
+@pytest.mark.slow
+def test_a_worker_holds_a_models_arrays_on_its_device(start_server):
+    client = start_server(
+        environment={"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    ).client
+    rates, start = np.full((50, 50), 0.5), np.ones((2, 50, 50))
+    job = decays(rates) | {"ensemble": {"values": {"u": start}}}
+    job["model"]["states"] = {"u": {"shape": [50, 50], "value": 0}}
+    job["analysis"] |= {"wrt": [], "loss": {"sum": "sum(u*seen)"}, "data": {"seen": start[:, None]}}
+    job |= {"time": {"save": [1]}, "solver": {"engine": "diffrax", "device": "cpu:1"}}
+    first, second = client.run(job), client.run(job)
+    np.testing.assert_allclose(second["shared_gradient"], -2 * np.exp(-0.5), rtol=1e-5)
+    spared = first.transfers.host_to_device - second.transfers.host_to_device
+    assert spared >= rates.nbytes + 2 * start.nbytes

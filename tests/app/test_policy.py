@@ -15,10 +15,10 @@ from sensemble_app.workers.dispatch.policy import next_to_run, nodes_for, shortl
 NODES = ["a", "b", "c"]
 
 
-def pending(owner="owner", seconds_left=0.0, crashes=0, members=100_000, kind="solve"):
+def pending(owner="owner", seconds_left=0.0, crashes=0, members=100_000, kind="solve", **routing):
     fields = {"id": object(), "owner": owner, "engine": "fused", "device": "cpu", "phase": None}
     fields |= {"members_done": 0, "route": None, "build": None, "run_seconds": 0}
-    fields["routing"] = {"kind": kind}
+    fields["routing"] = {"kind": kind, **routing}
     row = SimpleNamespace(**fields, crashes=crashes, members=members, member_bytes=8)
     return Pending(row, seconds_left=seconds_left)
 
@@ -200,3 +200,9 @@ def test_progress_adds_up_over_nodes_and_time_does_not():
         job.count_seconds()
         land(flight)
     assert job.seconds // 1000 == 1
+
+
+def test_members_with_many_states_go_a_few_at_a_time():
+    job = claimed(states=100_000)
+    land(first := take_off(job, "a"), seconds_each=5)
+    assert (first.span, take_off(job, "a").span) == ((0, 2), (2, 3))

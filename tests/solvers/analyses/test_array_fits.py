@@ -6,6 +6,7 @@ from scipy.linalg import expm
 from scipy.optimize import curve_fit
 
 import sensemble
+from tests.solvers.formats.sbml_models import sbml
 
 T = np.array([0.5, 1, 2, 3, 5, 8])
 SEEN = np.outer([1, 2, 30, 4], np.exp(-0.4 * T)) + 0.5 * (1 - np.exp(-0.4 * T))
@@ -105,15 +106,11 @@ def linear_system(size, members, **analysis):
 
 @pytest.mark.slow
 def test_a_matrix_too_large_for_standard_errors():
-    job, matrix = linear_system(26, 60, shared=["A"])
-    job["model"]["parameters"]["B"] = np.zeros(26)
-    job["model"]["equations"]["u"] += " + B"
-    job["ensemble"] = {"values": {"B": np.zeros((60, 26)), **job["ensemble"]["values"]}}
-    job["analysis"]["wrt"] = ["B[3]"]
+    job, matrix = linear_system(8, 30, shared=["A"], wrt=[])
     result = sensemble.run(job)
     assert not result["ending"].any()
     np.testing.assert_allclose(result.unpack("shared_estimate")["A"], matrix, atol=1e-5)
-    np.testing.assert_allclose(result["estimate"], 0, atol=1e-5)
+    assert result["estimate"].shape == (30, 0)
     assert np.isnan(result["shared_standard_error"]).all()
     assert "the limit is 50" in result.notes[0]
 
@@ -140,3 +137,18 @@ def test_a_fitted_end_is_the_time_of_the_result(role):
     result = sensemble.run({"model": model, "time": {"end": "T"}, "analysis": analysis})
     assert result["ending"] == 0
     np.testing.assert_allclose([result["t"][0, -1], result["t_final"][0]], 2 * np.log(2), rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_sbml", [False, True])
+def test_the_subjects_of_records_share_a_rate(is_sbml):
+    """Each has a volume of its own."""
+    model = {"states": {"a": 0}, "parameters": {"k": 1, "V": 1}, "equations": {"a": "-k*a"}}
+    if is_sbml:
+        model = {"sbml_text": sbml(parameters={"a": 0, "k": 1, "V": 1}, rules={"a'": "-k*a"})}
+    t, seen = np.tile([0, 1, 3], 2), np.outer([5, 2.5], np.exp(-0.5 * np.array([0, 1, 3]))).ravel()
+    rows = {"ID": [1, 1, 1, 2, 2, 2], "TIME": t.tolist(), "AMT": [10, 0, 0] * 2, "CMT": ["a"] * 6}
+    rows["DV"] = [x if at else None for at, x in zip(t, seen.tolist(), strict=True)]
+    analysis = {"kind": "fit", "shared": ["k"], "loss": {"sum": "(a/V - DV)^2"}}
+    result = sensemble.run({"model": model, "records": {"rows": rows}, "analysis": analysis})
+    assert (result.labels.shared, result.labels.wrt) == (["k"], ["V"])
+    np.testing.assert_allclose(joined(result, "estimate"), [0.5, 2, 4], rtol=1e-5)

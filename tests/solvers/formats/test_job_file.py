@@ -52,6 +52,7 @@ LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         (b"a:\n\tb: 1", "line 2, column 1"),
         (b"a: [1, 2", "Check the brackets"),
         (b"a: {y: max(a, b)}", "Put an expression with commas in quotes"),
+        (b"wrt: [k, W[0, 1]]", "an index needs quotes"),
         (b"a: {k: 0,5}", "decimals with a point"),
         (b"a: 1\n# \xb5g", "line 2 is not UTF-8"),
         (b"a: \x01", "control characters"),

@@ -261,3 +261,20 @@ def test_ids_come_back_in_every_format_and_are_safe_in_a_spreadsheet(server):
         "'-x",
         'a,"b"',
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"W[0, 1]",k [1],"W[1, 0]"\n1,2,3\n',
+        "W[0, 1],k,w[1,0] (1/h)\n1,2,3\n",
+        "W[0, 1] k W[1, 0]\n1 2 3\n",
+        "W[0,1];k;W [1, 0]\n1;2;3\n",
+    ],
+)
+def test_a_header_may_name_an_entry(text, tmp_path):
+    (tmp_path / "members.csv").write_text(text)
+    job = decay(ensemble={"file": tmp_path / "members.csv"})
+    job["model"] = job["model"] | {"parameters": {"k": 1, "W": np.eye(2)}}
+    values = {name: column.tolist() for name, column in as_job(job).ensemble.values.items()}
+    assert list(values.items()) == [("W[0, 1]", [1]), ("k", [2]), ("W[1, 0]", [3])]

@@ -18,7 +18,7 @@ from .summed_loss import SummedLoss, Trial
 MOST_FOR_HESSIAN = 50
 """Of one member's parameters and the shared ones together. It takes two solves for each."""
 _MEMORY, _CALM_SOLVES, _FEWEST_IN_A_ROUND = 20, 10, 20
-_PROBE = 1e-3
+_PROBE, _WALL = 1e-3, 1e3
 
 
 class _RoundOverError(Exception):
@@ -100,9 +100,10 @@ class JointSearch:
             place = np.where(self._is_held, first.place, place)
             trial = self._try(place) if x.any() else first
             value, gradient = trial.loss, trial.gradient
-            if np.isnan(value):
-                # A member failed. This parabola has its least a quarter of the way here.
-                rise = abs(self.best.gradient @ (place - self.best.place))
+            rise = abs(self.best.gradient @ (place - self.best.place))
+            if not value <= self.best.loss + _WALL * rise:
+                # A member failed, or blew up, from which a line search would learn only to stay.
+                # This parabola stands in for the loss, and has its least a quarter of the way here.
                 value, gradient = self.best.loss + rise, -3 * self.best.gradient
             return value / steepness, gradient * units / steepness
 
@@ -137,6 +138,10 @@ class JointSearch:
         # The step leaves flat directions out, and the loss may still slope along those.
         slopes = np.abs(first.gradient * sizes * is_free)
         is_slight &= slopes.max() <= 10 * np.sqrt(self._rtol) * abs(first.loss)
+        # One member far from its best would otherwise spoil the step for all.
+        (own, _), (reach, shared_reach) = map(self._loss.split, (step, np.abs(step / sizes)))
+        own /= reach.max(axis=1, keepdims=True, initial=1)
+        step /= shared_reach.max(initial=1)
         for share in (1,) if is_slight else (1, 0.25, 0.05):
             if self.solves >= self._most or self._try(first.place + share * step).loss < first.loss:
                 break
