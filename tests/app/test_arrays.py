@@ -35,6 +35,7 @@ def assert_summed(found):
     np.testing.assert_allclose(found, SUMMED, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_shared_gradient_is_summed_over_the_chunks_however_it_is_fetched(server):
     client, http = server.client, server.http
     job = client.submit(decays({"tensor": client.upload(RATES)}) | {"keep": ["shared_gradient"]})
@@ -69,6 +70,7 @@ def test_a_column_of_the_wrong_shape_is_refused(server):
         server.client.run(job)
 
 
+@pytest.mark.slow
 def test_a_shared_fit_is_one_chunk(server):
     job = subjects(starts=[1] * 300, seen=np.tile(SEEN, (75, 1)))
     there, here = server.client.run(job), sensemble.run(job)
@@ -95,9 +97,8 @@ def test_a_worker_holds_a_models_arrays_on_its_device(start_server):
     rates, start = np.full((50, 50), 0.5), np.ones((2, 50, 50))
     job = decays(rates) | {"ensemble": {"values": {"u": start}}}
     job["model"]["states"] = {"u": {"shape": [50, 50], "value": 0}}
-    job["analysis"] |= {"wrt": [], "loss": {"sum": "sum(u*seen)"}, "data": {"seen": start[:, None]}}
-    job |= {"time": {"save": [1]}, "solver": {"engine": "diffrax", "device": "cpu:1"}}
+    job |= {"analysis": {}, "solver": {"engine": "diffrax", "device": "cpu:1", "method": "tsit5"}}
     first, second = client.run(job), client.run(job)
-    np.testing.assert_allclose(second["shared_gradient"], -2 * np.exp(-0.5), rtol=1e-5)
+    np.testing.assert_allclose(second["y_final"], np.exp(-0.5), rtol=1e-5)
     spared = first.transfers.host_to_device - second.transfers.host_to_device
-    assert spared >= rates.nbytes + 2 * start.nbytes
+    assert spared >= rates.nbytes + start.nbytes

@@ -92,7 +92,7 @@ def test_a_shared_fit_stops_at_its_limits():
 def linear_system(size, members, **analysis):
     """With the matrix that made the data."""
     rng = np.random.default_rng(1)
-    matrix, starts = 0.3 * rng.normal(size=(size, size)), rng.normal(size=(members, size))
+    matrix, starts = 0.6 / size * rng.normal(size=(size, size)), rng.normal(size=(members, size))
     seen = np.stack([starts @ expm(matrix * t).T for t in (0.5, 1)], axis=1)
     fit = {"kind": "fit", "loss": {"sum": "sum((u - seen)^2)"}, "data": {"seen": seen}}
     model = {
@@ -106,11 +106,11 @@ def linear_system(size, members, **analysis):
 
 @pytest.mark.slow
 def test_a_matrix_too_large_for_standard_errors():
-    job, matrix = linear_system(8, 30, shared=["A"], wrt=[])
+    job, matrix = linear_system(26, 100, shared=["A"], wrt=[])
     result = sensemble.run(job)
     assert not result["ending"].any()
     np.testing.assert_allclose(result.unpack("shared_estimate")["A"], matrix, atol=1e-5)
-    assert result["estimate"].shape == (30, 0)
+    assert result["estimate"].shape == (100, 0)
     assert np.isnan(result["shared_standard_error"]).all()
     assert "the limit is 50" in result.notes[0]
 

@@ -10,7 +10,8 @@ let clips = 0;
 export function chartsOf(scene, isLogarithmic) {
   const marks = scene.panels.flatMap((panel) => panel.marks);
   const labelled = new Map(marks.filter((mark) => mark.label).map((mark) => [mark.label, mark]));
-  const isOneScale = marks.every((mark) => mark.kind !== "dots");
+  const scales = marks.filter((mark) => mark.shades).map((mark) => mark.meaning + mark.range);
+  const isOneScale = new Set(scales).size < 2 && marks.every((mark) => mark.kind !== "dots");
   const shaded = marks.findLast((mark) => mark.shades);
   return [
     h("p", { class: "title" }, scene.title.replace("\n", " ")),
