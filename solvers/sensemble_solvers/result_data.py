@@ -21,7 +21,7 @@ _AXES: dict[str, tuple[str, ...]] = {
     "status_counts": ("status",),
 }
 _AXES |= dict.fromkeys(("shared_gradient", "shared_estimate", "shared_standard_error"), ("entry",))
-NAMED_AXES = ("output", "wrt", "column", "entry")
+NAMED_AXES = ("output", "wrt", "by", "column", "entry")
 """Those along which the model's names stand."""
 _CELL = ("time", "output")
 _WITH_INTERVALS = ("first_order", "total_order", "mu_star", "dgsm", "total_order_bound")
@@ -69,7 +69,10 @@ class Labels(Record):
         return EntryLabels(self.shared, self.shapes)
 
     def __getitem__(self, name: str) -> Any:
-        return self.entry if name == "entry" else super().__getitem__(name)
+        """`by` is a Hessian's second axis of `wrt`."""
+        if name == "entry":
+            return self.entry
+        return super().__getitem__("wrt" if name == "by" else name)
 
 
 def parts_along(labels: Labels, axis: str) -> list[Part]:

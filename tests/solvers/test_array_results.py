@@ -78,6 +78,17 @@ def test_unpack_gives_views_in_the_models_shapes(shared):
         shared.unpack("loss")
 
 
+def test_both_axes_of_a_hessian_have_names():
+    job = decays("hessian", loss={"final": "sum(u)"}, wrt=["K"])
+    result, wanted = sensemble.run(job), np.diag(DECAYED.ravel())
+    np.testing.assert_allclose(
+        result.unpack("hessian")["K"]["K"][0], wanted.reshape(2, 3, 2, 3), 1e-5
+    )
+    assert result.to_xarray()["hessian_K_K"].dims[-1] == "by_K_1"
+    last = result.to_pandas().iloc[-1]
+    assert (last["by"], last["hessian"]) == ("K[1, 2]", pytest.approx(2 * wanted[-1, -1], 1e-5))
+
+
 def test_a_dataset_has_the_arrays_axes_and_the_route_and_can_be_saved(shared):
     dataset = shared.to_xarray().isel(member=1)
     assert dataset["u"].dims == ("time", "u_0", "u_1")

@@ -87,6 +87,7 @@ def _arrays(job: Job) -> Iterator[tuple[_Path, Any]]:
     if isinstance(job.time.save, Tensor | np.ndarray):
         yield ("time", "save"), job.time.save
     yield ("analysis", "cotangent"), job.analysis.cotangent
+    yield ("analysis", "direction"), job.analysis.direction
     for name, column in (job.analysis.data or {}).items():
         yield ("analysis", "data", name), column
 

@@ -32,8 +32,7 @@ def dataset_of(result: ResultData) -> Dataset:
     variables = {name: (axes_of(name, array.ndim), array) for name, array in arrays.items()}
     axes = {axis for names, _ in variables.values() for axis in names}
     coordinates = {axis: labels[axis] for axis in labels if axis in axes}
-    if "entry" in axes:
-        coordinates["entry"] = list(labels.entry)
+    coordinates |= {axis: list(labels[axis]) for axis in ("entry", "by") if axis in axes}
     if "t" in variables:
         coordinates["time" if arrays["t"].ndim == 1 else "t"] = variables.pop("t")
     taken = {*variables, *coordinates, *axes}

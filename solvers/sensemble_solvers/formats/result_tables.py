@@ -65,11 +65,12 @@ def tables(source: Source, cells: int = _CELLS_AT_ONCE) -> Iterator[Any]:
     layout, facts = source.layout, source.facts
     labels = {"member": source.span} | facts["labels"]
     labels["entry"] = EntryLabels(labels.get("shared", ()), labels.get("shapes", {}))
+    labels["by"] = labels["wrt"]
     wide = [a for a in ("wrt", "column") if sum("[" in x for x in labels[a]) > _MOST_SPREAD]
     sections: dict[tuple[str, ...], list[str]] = {(): []}
     for name, (shape, _) in layout.items():
         axes = axes_of(name, len(shape))
-        is_apart = axes[-1] in (*wide, "entry") and axes[0] != "time"
+        is_apart = axes[-1] in (*wide, "entry", "by") and axes[0] != "time"
         times = ["t"] * ("time" in axes and "t" in layout)
         sections.setdefault(axes if is_apart else (), times).append(name)
     if "status_counts" in layout and len(layout) > 1:
