@@ -34,7 +34,8 @@ def test_jobs(name):
 
 
 def test_analyses():
-    indices, fit, chaos = map(sensemble.run, blocks("docs/analyses.md", "yaml"))
+    indices, fit, shared, chaos = map(sensemble.run, blocks("docs/analyses.md", "yaml"))
+    assert shared["shared_estimate"] == pytest.approx([0.5], abs=0.03)
     assert (indices["total_order"].shape, fit["estimate"].shape) == ((3, 1, 2), (20, 2))
     assert "far above rtol" in chaos.warnings[0]
 

@@ -50,8 +50,16 @@ def split(
             room -= array.size
         else:
             binary[path] = array
-            _reach(left_out, path[:-1])[path[-1]] = True
+            *above, name = path[:3]
+            _reach(left_out, tuple(above))[name] = True
     document = job.model_dump(mode="json", exclude_unset=True, exclude=left_out)
+    # A sparse matrix was left out whole, and some of its parts stay in the body.
+    for name in {path[2] for path in binary if len(path) > 3}:
+        place = "model", "constants", name
+        sent = {path[3] for path in binary if path[:3] == place}
+        _reach(document, place).update(
+            job.model.constants[name].model_dump(mode="json", exclude=sent)
+        )
     if not store and columns and job.solver.dtype == "auto" and precision_of(columns) == "float32":
         _reach(document, ("solver",))["dtype"] = "float32"
     if ("ensemble", "values") in binary and job.ensemble:
