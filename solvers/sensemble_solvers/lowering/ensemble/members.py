@@ -37,6 +37,9 @@ class Members:
         """The job does not list the values, so the result does."""
         return self.recipe is not None
 
+    def held_as(self, table: Any) -> "Members":
+        return self.with_parts([table])
+
     def with_parts(self, parts: list[Any]) -> "Members":
         return replace(self, parts=lambda: parts)
 

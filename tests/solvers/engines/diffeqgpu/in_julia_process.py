@@ -66,7 +66,7 @@ def device_parameters_give_a_device_jacobian(device, dtype, rtol, wanted_error):
     }
     task, engine = lower(sensemble.Job(**job)), ENGINES["diffeqgpu"]
     task = replace(
-        task, members=task.members.with_parts([engine.hold(table, device, devices.Transfers())])
+        task, members=task.members.held_as(engine.hold(table, device, devices.Transfers()))
     )
     other = sensemble.run(job)["jacobian"]
     table[:] = np.nan  # Only the device's copy is left to read.
