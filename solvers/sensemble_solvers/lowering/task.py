@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,8 @@ from numpy.typing import NDArray
 from ..memo import Memo, cached_property
 from ..problem import Batch, Block, Problem
 from ..spec import Job
-from ..symbolic.graph import Expr, evaluate, walk
-from ..symbolic.numeric import NUMPY_OPERATIONS
-from ..symbolic.unrolling import Unroller
 from .arrays import Operands, is_by_member
+from .ends import ends_of
 from .ensemble.members import Members
 from .importers.origin import Origin
 from .layout import Layout
@@ -177,7 +176,7 @@ class Task:
         if self.layout.times is not None:
             return np.array(self.layout.times)
         if self.equations.end:
-            return np.array(self._until_ends(span, None).save, np.float64)
+            return np.array(self._until_ends(span, self._numbers(span)).save, np.float64)
         save = self.origin.subjects.times if self.origin.subjects else self.schedule.save
         return np.array(save[span] if save.ndim == 2 else save, np.float64)
 
@@ -193,28 +192,14 @@ class Task:
                 members += whole.members[len(members) :]
                 return whole.but(members=members, defaults=self._cast(self._all_defaults))
         fewest_steps = _FEWEST_FORCED_STEPS if self.problem.is_forced else 1
-        varied = [*(self.equations.inputs[name] for name in self.members.names), *self.own_inputs]
         with np.errstate(over="ignore"):  # The member's status reports it.
-            blocks = self.member_blocks(span) if table is None else [Block(table)]
-            members, rows = self.layout.spread(blocks), self.layout.rows(span)
-            members = members + [self._block(own, rows) for own in self.own_inputs.values()]
-            for name in (name for name in self.held if name not in self.equations.common):
-                places = self._places(name)
-                varied += range(places.start, places.stop)
-                members.append(Block(self.held[name].reshape(1, -1)))
-            if (v := self.direction) is not None and (v.ndim > 1 or not isinstance(v, np.ndarray)):
-                varied += range(self.problem.input_count - 1)[-len(self.problem.wrt) :]
-                block = self._block(v, span) if v.ndim > 1 else Block(v.reshape(1, -1))
-                members += self.layout.spread([block])
-            schedule, own_rows = self.schedule, rows
+            numbers, rows = self._numbers(span, table), self.layout.rows(span)
+            schedule, own = self.schedule, rows
             if self.equations.end:
-                schedule, own_rows = self._until_ends(span, table), slice(None)
+                schedule, own = self._until_ends(span, numbers), slice(None)
             return Batch(
                 size=(span.stop - span.start) * self.layout.count,
-                defaults=self._cast(self._all_defaults),
-                varied=varied,
-                members=members,
-                clock=schedule.clock(own_rows, self.dtype, self.job.solver.max_step, fewest_steps),
+                clock=schedule.clock(own, self.dtype, self.job.solver.max_step, fewest_steps),
                 data=[
                     self._block(d, rows if is_by_member(d) else slice(0, None)) for d in self.data
                 ],
@@ -222,38 +207,31 @@ class Task:
                 rtol=self.rtol,
                 atol=self._cast(self.atol),
                 max_steps=self.job.solver.max_steps,
-                common=[self._array(self.held[name]) for name in self.equations.common],
+                **numbers,
             )
 
-    def _until_ends(self, span: slice, table: Any) -> Schedule:
-        """Save times are sorted on the host, so what the end depends on is read there."""
-        assert self.equations.end
-        (end,), size = Unroller(math.inf)(self.equations.end), span.stop - span.start
-        inputs: list[Any] = self._cast(self._all_defaults).tolist()
-        needed, first = {node.index for node in walk([end]) if node.op == "input"}, 0
-
-        def on_host(array: Any) -> Any:
-            return self._cast(self.operands.on_host(array, "time.end"))
-
+    def _numbers(self, span: slice, table: Any = None) -> dict[str, Any]:
+        """The fields of a batch that hold its inputs and its common arrays."""
+        varied = [*map(self.equations.inputs.__getitem__, self.members.names), *self.own_inputs]
+        members = self.layout.spread(self.member_blocks(span) if table is None else [Block(table)])
+        rows = self.layout.rows(span)
+        members = members + [self._block(own, rows) for own in self.own_inputs.values()]
         for name in (name for name in self.held if name not in self.equations.common):
-            if not needed.isdisjoint(range(len(inputs))[self._places(name)]):
-                inputs[self._places(name)] = on_host(self.held[name]).ravel()
-        for array, row in self.member_blocks(span) if table is None else [Block(table)]:
-            names = self.members.names[first : (first := first + math.prod(array.shape[1:]))]
-            places = [self.equations.inputs[name] for name in names]
-            if not needed.isdisjoint(places):
-                columns = on_host(array)[row : row + size].reshape(size, -1)
-                for at, column in zip(places, columns.T, strict=True):
-                    inputs[at] = column
+            varied += range(self.problem.input_count)[self._places(name)]
+            members.append(Block(self.held[name].reshape(1, -1)))
+        if (v := self.direction) is not None and (v.ndim > 1 or not isinstance(v, np.ndarray)):
+            varied += range(self.problem.input_count - 1)[-len(self.problem.wrt) :]
+            block = self._block(v, span) if v.ndim > 1 else Block(v.reshape(1, -1))
+            members += self.layout.spread([block])
+        common = [self._array(self.held[name]) for name in self.equations.common]
+        defaults = self._cast(self._all_defaults)
+        return {"defaults": defaults, "varied": varied, "members": members, "common": common}
 
-        def leaf(node: Expr) -> Any:
-            if node.op == "common":
-                return on_host(self.held[self.equations.common[node.index]]).ravel()
-            return self._cast(inputs[node.index] if node.number is None else node.number)
-
-        with np.errstate(all="ignore"):
-            (ends,) = evaluate([end], leaf, lambda node, args: NUMPY_OPERATIONS[node.op](*args))
-            return self.schedule.until(np.broadcast_to(ends, size).astype(float), span, self.dtype)
+    def _until_ends(self, span: slice, numbers: dict[str, Any]) -> Schedule:
+        assert self.equations.end
+        to_host = partial(self.operands.on_host, field="time.end")
+        ends = ends_of(self.equations.end, span.stop - span.start, to_host=to_host, **numbers)
+        return self.schedule.until(ends, span, self.dtype)
 
     def _array(self, array: Any) -> Any:
         is_here = isinstance(array, np.ndarray)

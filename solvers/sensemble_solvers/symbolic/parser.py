@@ -1,6 +1,5 @@
 """Text to expression graph, with Python's precedence and `^` as a second spelling of `**`."""
 
-import functools
 import inspect
 import math
 import re
@@ -12,7 +11,7 @@ from ..errors import JobError, listed, nearest, quote, suggest
 from . import shaped
 from .formulas import Formula
 from .functions import FUNCTIONS, Function
-from .graph import TIME, Expr, apply, number
+from .graph import TIME, Expr, number
 from .shaped import ARRAY_FUNCTIONS, ArrayFunction, ShapeError, Value
 from .unrolling import TooLargeError, Unroller
 
@@ -187,9 +186,7 @@ class _Parser:
         return left
 
     def _apply(self, first: _Token, op: str, *args: Value) -> Value:
-        if op == "matmul":
-            return self._shaped(first, shaped.matmul, *args)
-        return self._shaped(first, shaped.elementwise, functools.partial(apply, op), *args)
+        return self._shaped(first, shaped.operate, op, *args)
 
     def _shaped(
         self, first: _Token, build: Callable[..., Value], *args: Any, **named: Any

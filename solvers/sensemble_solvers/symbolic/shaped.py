@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .. import limits
 from .contraction import Access, Indices, Nest
-from .graph import Expr, apply, contract
+from .graph import ONE, Expr, apply, contract
 
 Shape = tuple[int, ...]
 
@@ -36,12 +36,13 @@ class Shaped(NamedTuple):
 
 
 class Sparse(NamedTuple):
-    """A matrix that can only be multiplied."""
+    """A matrix, times `factor`. It can only be scaled, transposed and multiplied."""
 
     values: Expr
     shape: Shape
     rows: Indices
     columns: Indices
+    factor: Expr = ONE
 
 
 Value = Expr | Shaped | Sparse
@@ -66,6 +67,18 @@ def elementwise(operation: Callable[..., Expr], *values: Value) -> Value:
     return shaped(operation(*(flat(broadcast_to(value, shape)) for value in values)), shape)
 
 
+def operate(op: str, *values: Value) -> Value:
+    """What an operator does."""
+    if op == "matmul":
+        return matmul(*values)
+    parts = [x.factor if isinstance(x, Sparse) else x for x in values]
+    matrices = [x for x in values[: 1 if op == "divide" else 2] if isinstance(x, Sparse)]
+    is_scaled = op in ("multiply", "divide", "negative") and len(matrices) == 1
+    if is_scaled and sum(map(bool, map(shape_of, values))) == 1:
+        return matrices[0]._replace(factor=apply(op, *map(flat, parts)))
+    return elementwise(functools.partial(apply, op), *values)
+
+
 def broadcast_to(x: Value, shape: Any) -> Value:
     shape = _checked(_as_tuple(shape))
     remedy = f"its shape {shape_of(x)} does not stretch to {shape}. Make the last axes agree."
@@ -77,6 +90,8 @@ def index(x: Value, key: tuple[Any, ...]) -> Value:
 
 
 def transpose(x: Value, *axes: Any) -> Value:
+    if isinstance(x, Sparse) and not axes:
+        return x._replace(shape=x.shape[::-1], rows=x.columns, columns=x.rows)
     return _viewed(x, lambda a: a.transpose(*axes))
 
 
@@ -149,8 +164,7 @@ def matmul(a: Value, b: Value) -> Value:
     if isinstance(a, Sparse):
         return _sparse_product(a, _dense(b))
     if isinstance(b, Sparse):
-        turned = Sparse(b.values, b.shape[::-1], b.columns, b.rows)
-        return transpose(_sparse_product(turned, _dense(transpose(a))))
+        return transpose(matmul(transpose(b), _dense(transpose(a))))
     # The axes are: those of a batch, rows, columns, and the one that is summed over.
     a = index(a, (None, None) if len(left) == 1 else (..., None, slice(None)))
     b = _viewed(b, lambda x: (x[None] if x.ndim == 1 else x.swapaxes(-1, -2))[..., None, :, :])
@@ -171,7 +185,7 @@ def _sparse_product(matrix: Sparse, x: Shaped) -> Value:
     values = Access(count, 0, (*[0] * len(shape[1:]), 1))
     sources = values, x.access.along(order)._replace(table=matrix.columns)
     nest = Nest((*shape[1:], count), target, sources)
-    return shaped(contract([(nest, [matrix.values, x.source])]), shape)
+    return shaped(matrix.factor * contract([(nest, [matrix.values, x.source])]), shape)
 
 
 def _dense(x: Value) -> Shaped:

@@ -108,7 +108,7 @@ def test_a_save_at_the_end_moves_with_it_and_later_ones_are_padding():
 def test_arrays_of_data_and_a_sparse_matrix(either_form):
     matrix = sparse.csr_array([[-1, 0, 0.5], [0, -2, 0], [0.25, 0, -1]])
     model = DECAY | {"parameters": {"k": 0.7}, "constants": {"L": matrix}}
-    model["equations"] = {"y": "k*(L @ y + y @ L)"}
+    model["equations"] = {"y": "k*L @ y - y @ (-L/2)*k + k/2*transpose(L) @ y"}
     seen = [[[1, 0, 2], [None] * 3]]
     result = gradient(model, {"save": [1, 2]}, {"sum": "sum((y - seen)^2)"}, data={"seen": seen})
 

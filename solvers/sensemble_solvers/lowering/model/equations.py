@@ -2,30 +2,27 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...errors import JobError
 from ...formats.disk_cache import kept
 from ...problem import Objective, Problem
-from ...spec.model_parts import EventRules
 from ...symbolic import shaped
 from ...symbolic.bounds import Motion
-from ...symbolic.graph import ONE, ZERO, Expr, apply, filled, symbol, walk, where
+from ...symbolic.graph import ZERO, Expr, apply, filled, symbol, walk, where
 from ...symbolic.parser import Source, names_in, parse
 from ...symbolic.shaped import Shape
 from ...symbolic.unrolling import TooLargeError, Unroller
-from ..events import doses
 from ..events.ending import arrival, with_moving_time
-from ..events.instants import with_instants
 from ..events.jumps import Dynamics, lower_jumps
 from ..events.switches import Latches
-from ..events.triggers import Effect, timed_event
-from ..frame import Action, Frame
+from ..frame import Frame
+from .actions import Actions
 from .domains import error_under_roots, within_tolerance_of_domains
 from .entries import array_name, entry_labels, expanded
 from .objectives import loss_objective, loss_terms, vjp_objective
-from .outline import EventOutline, Outline
+from .outline import Outline
 from .reciprocals import by_reciprocals
 from .residuals import Residuals, read_loss
 from .resolution import is_unresolved
@@ -108,15 +105,17 @@ class _Lowering:
         outputs, objective, residuals = self._objective(outputs, like, moved, is_free)
 
         roots = list(zip(self._fields, dynamics.rates, strict=False))
-        scheduled = self._doses() + self._timed_events()
+        actions = Actions(outline, frame, scope)
+        scheduled = actions.doses(dynamics) + actions.timed_events()
         if end is not None:
             last = arrival(frame, end)
             scheduled.append(last if is_free else last._replace(moment=ZERO))
         rate_of = dynamics.by_state(dynamics.rates)
         latches = Latches(frame, motion := Motion([y for y in rate_of if rate_of[y] is not ZERO]))
         triggered = [event for event in outline.events if event.when is not None]
-        conditional = [(self._condition(e, latches), self._effect(e)) for e in triggered]
-        roots += [(f"{e.field}.when", x) for e, x in self._array_tests(triggered)]
+        conditional = [(actions.condition(e, latches), actions.effect(e)) for e in triggered]
+        written = ((f"{event.field}.when", event.when or "") for event in triggered)
+        roots += [(at, x) for at, source in written if (x := scope.parse(source, at)).has_arrays]
         warnings = warnings_of_jumps(roots, _reached(dynamics, moved)) if moved else []
         dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
         jumps, sign_error = lower_jumps(frame, dynamics, latches, scheduled, conditional, moved)
@@ -246,95 +245,6 @@ class _Lowering:
         if any(node.op == "entry" for node in walk([end])):
             raise JobError("time.end", "the end cannot read a table. Write it out.")
         return end
-
-    def _dosed(self, reference: str, field: str) -> Expr:
-        if shape := shaped.shape_of(value := self._scope.named(reference, field)):
-            example = entry_labels(reference, (1,) * len(shape))[0]
-            raise JobError(field, f"{reference!r} is an array. Name one entry, as in {example}.")
-        return self._scope.blocks(value)[0]
-
-    def _doses(self) -> list[Action]:
-        """Infusions are added to the rates."""
-        outline, frame, dynamics, dosings = self._outline, self._frame, self._dynamics, []
-        if outline.dosed_states:
-            states = [self._dosed(name, "model.doses") for name in outline.dosed_states]
-            dosings.append(doses.timeline(frame, states))
-        for at, dose in enumerate(outline.series):
-            parts = {
-                part: frame.setting(f"series {at} {part}")
-                if source is None
-                else self._scope.of_parameters(source, f"{dose.field}.{part}", "a dose")
-                for part, source in dose.parts
-            }
-            dosings.append(
-                doses.series(frame, self._dosed(dose.state, f"{dose.field}.state"), parts)
-            )
-        places = {y: at for at, y in enumerate(dynamics.states)}
-        for dosing in dosings:
-            for target, rate in dosing.infusions.items():
-                state, is_own = _entry(target)
-                dynamics.rates[places[state]] += where(is_own, rate, 0)
-        actions = (action for dosing in dosings for action in dosing.actions)
-        return [action._replace(changes=_of_whole_arrays(action.changes)) for action in actions]
-
-    def _timed_events(self) -> list[Action]:
-        actions = []
-        for index, event in enumerate(self._outline.events):
-            if event.when is None:
-                at = (
-                    self._frame.setting(f"event {index}")
-                    if event.at is None
-                    else self._scope.of_parameters(event.at, f"{event.field}.at", "an event's time")
-                )
-                actions.append(timed_event(self._frame, at, self._effect(event)))
-        return actions
-
-    def _effect(self, event: EventOutline) -> Effect:
-        scope, assignments = self._scope, dict[Expr, Expr]()
-        for name, source in event.assignments:
-            targets = scope.blocks(scope.named(name, f"{event.field}.set"))
-            values = scope.parse_for(name, source, f"{event.field}.set.{name}")
-            assignments.update(zip(targets, map(scope.at_instant, values), strict=True))
-        if (rules := event.rules) and rules.priority is not None:
-            rules = rules._replace(priority=scope.parse(rules.priority, f"{event.field}.priority"))
-        return Effect(_of_whole_arrays(assignments), event.stops, rules or EventRules())
-
-    def _array_tests(self, events: Sequence[EventOutline]) -> list[tuple[EventOutline, Expr]]:
-        """The conditions that have arrays, in which no switch is latched."""
-        written = ((e, self._scope.parse(e.when or "", f"{e.field}.when")) for e in events)
-        return [(event, condition) for event, condition in written if condition.has_arrays]
-
-    def _condition(self, event: EventOutline, latches: Latches) -> Expr:
-        field = f"{event.field}.when"
-        written = self._scope.parse(event.when or "", field)
-        if not event.rules and not written.kinds & {"state", "time"}:
-            raise JobError(
-                field, "it uses neither a state nor t, so it never turns true. For a time, use at."
-            )
-        condition = latches.condition(with_instants(written, self._frame, latches))
-        if latches.moves(condition):
-            raise JobError(
-                field,
-                "a value that changes smoothly is equal to another for no time at all. Compare with"
-                " < or >. Only t, its multiples and its remainders can be compared with ==.",
-            )
-        return apply("not_equal", condition, 0)
-
-
-def _entry(target: Expr) -> tuple[Expr, Expr]:
-    """The symbol that it is, or is one entry of; and which entries of that it has."""
-    if not target.args:
-        return target, ONE
-    at = target.op.nests[0].sources[0].offset  # type: ignore[attr-defined]
-    return target.args[0], apply("equal", symbol("ramp", 0, target.args[0].size), at)
-
-
-def _of_whole_arrays(changes: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
-    found: dict[Expr, Expr] = {}
-    for target, value in changes.items():
-        state, is_own = _entry(target)
-        found[state] = where(is_own, value, found.get(state, state))
-    return found
 
 
 @functools.lru_cache(maxsize=1024)

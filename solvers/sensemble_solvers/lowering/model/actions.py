@@ -1,0 +1,106 @@
+"""A model's doses and events, read as the actions and conditions of its jumps."""
+
+from collections.abc import Mapping
+
+from ...errors import JobError
+from ...spec.model_parts import EventRules
+from ...symbolic import shaped
+from ...symbolic.graph import ONE, Expr, apply, symbol, where
+from ..events import doses
+from ..events.instants import with_instants
+from ..events.jumps import Dynamics
+from ..events.switches import Latches
+from ..events.triggers import Effect, timed_event
+from ..frame import Action, Frame
+from .entries import entry_labels
+from .outline import EventOutline, Outline
+from .scope import Scope
+
+
+class Actions:
+    def __init__(self, outline: Outline, frame: Frame, scope: Scope) -> None:
+        self._outline, self._frame, self._scope = outline, frame, scope
+
+    def _dosed(self, reference: str, field: str) -> Expr:
+        if shape := shaped.shape_of(value := self._scope.named(reference, field)):
+            example = entry_labels(reference, (1,) * len(shape))[0]
+            raise JobError(field, f"{reference!r} is an array. Name one entry, as in {example}.")
+        return self._scope.blocks(value)[0]
+
+    def doses(self, dynamics: Dynamics) -> list[Action]:
+        """Infusions are added to the rates."""
+        outline, frame, dosings = self._outline, self._frame, []
+        if outline.dosed_states:
+            states = [self._dosed(name, "model.doses") for name in outline.dosed_states]
+            dosings.append(doses.timeline(frame, states))
+        for at, dose in enumerate(outline.series):
+            parts = {
+                part: frame.setting(f"series {at} {part}")
+                if source is None
+                else self._scope.of_parameters(source, f"{dose.field}.{part}", "a dose")
+                for part, source in dose.parts
+            }
+            dosings.append(
+                doses.series(frame, self._dosed(dose.state, f"{dose.field}.state"), parts)
+            )
+        places = {y: at for at, y in enumerate(dynamics.states)}
+        for dosing in dosings:
+            for target, rate in dosing.infusions.items():
+                state, is_own = _entry(target)
+                dynamics.rates[places[state]] += where(is_own, rate, 0)
+        actions = (action for dosing in dosings for action in dosing.actions)
+        return [action._replace(changes=_of_whole_arrays(action.changes)) for action in actions]
+
+    def timed_events(self) -> list[Action]:
+        actions = []
+        for index, event in enumerate(self._outline.events):
+            if event.when is None:
+                at = (
+                    self._frame.setting(f"event {index}")
+                    if event.at is None
+                    else self._scope.of_parameters(event.at, f"{event.field}.at", "an event's time")
+                )
+                actions.append(timed_event(self._frame, at, self.effect(event)))
+        return actions
+
+    def effect(self, event: EventOutline) -> Effect:
+        scope, assignments = self._scope, dict[Expr, Expr]()
+        for name, source in event.assignments:
+            targets = scope.blocks(scope.named(name, f"{event.field}.set"))
+            values = scope.parse_for(name, source, f"{event.field}.set.{name}")
+            assignments.update(zip(targets, map(scope.at_instant, values), strict=True))
+        if (rules := event.rules) and rules.priority is not None:
+            rules = rules._replace(priority=scope.parse(rules.priority, f"{event.field}.priority"))
+        return Effect(_of_whole_arrays(assignments), event.stops, rules or EventRules())
+
+    def condition(self, event: EventOutline, latches: Latches) -> Expr:
+        field = f"{event.field}.when"
+        written = self._scope.parse(event.when or "", field)
+        if not event.rules and not written.kinds & {"state", "time"}:
+            raise JobError(
+                field, "it uses neither a state nor t, so it never turns true. For a time, use at."
+            )
+        condition = latches.condition(with_instants(written, self._frame, latches))
+        if latches.moves(condition):
+            raise JobError(
+                field,
+                "a value that changes smoothly is equal to another for no time at all. Compare with"
+                " < or >. Only t, its multiples and its remainders can be compared with ==.",
+            )
+        return apply("not_equal", condition, 0)
+
+
+def _entry(target: Expr) -> tuple[Expr, Expr]:
+    """The symbol that it is, or is one entry of; and which entries of that it has."""
+    if not target.args:
+        return target, ONE
+    at = target.op.nests[0].sources[0].offset  # type: ignore[attr-defined]
+    return target.args[0], apply("equal", symbol("ramp", 0, target.args[0].size), at)
+
+
+def _of_whole_arrays(changes: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    found: dict[Expr, Expr] = {}
+    for target, value in changes.items():
+        state, is_own = _entry(target)
+        found[state] = where(is_own, value, found.get(state, state))
+    return found
