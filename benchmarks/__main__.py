@@ -9,7 +9,8 @@ import subprocess
 import sys
 
 PINNED = dict.fromkeys(
-    ("race", "stiff", "gradients", "arrays", "precision", "nuts", "biology", "answers"), True
+    ("race", "stiff", "gradients", "arrays", "hessians", "precision", "nuts", "biology", "answers"),
+    True,
 )
 PINNED |= dict.fromkeys(("collection", "sizes", "routing", "scaling", "service", "cluster"), False)
 

@@ -27,7 +27,10 @@ def blocks(name, language):
     return found
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/jobs.md", "docs/jumps.md", "docs/arrays.md"])
+@pytest.mark.parametrize(
+    "name",
+    ["README.md", "docs/jobs.md", "docs/jumps.md", "docs/arrays.md", "docs/second-derivatives.md"],
+)
 def test_jobs(name):
     for text in blocks(name, "yaml"):
         assert not sensemble.run(text)["status"].any()

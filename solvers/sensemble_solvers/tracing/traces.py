@@ -163,7 +163,7 @@ class Trial:
 
     def _held(self, x: Any) -> shaped.Value:
         if array_terms.is_sparse(x):
-            return shaped.Sparse(self._leaf(x.data), x.shape, *map(Indices, x.coords))
+            return shaped.Sparse(self._leaf(x.data), x.shape, Indices(x.row), Indices(x.col))
         return shaped.shaped(self._leaf(x), x.shape)
 
     def _curve(self, table: Mapping[str, Any]) -> Function:
