@@ -84,7 +84,7 @@ def product(size=32):
     kinds = {"kind": "hessian", "direction": random.normal(size=(1024, size))}, {"kind": "gradient"}
     entries = [Entry(members, "", 0, 0, partial(solve, kind)) for kind in kinds]
     times = medians_of(entries)
-    return f"A Lorenz 96 Hessian-vector product takes {times[0] / times[1]:.1f} gradients at the same tolerance."
+    return f"A Lorenz 96 Hessian-vector product takes {times[0] / times[1]:.1f} gradients."
 
 
 def main():
