@@ -208,6 +208,7 @@ class Builder:
         )
         loss, columns = likelihood.term()
         data = {name: padded(value_of) for name, value_of in columns.items()}
+        sigmas = [*map(likelihood.sigma_of, self._problem.measurements)]
         model, start, outputs = self._draft.model(), self._phases.start, likelihood.outputs
         used = self._draft.names_used().union(loss.names())
         warnings += [
@@ -216,5 +217,14 @@ class Builder:
             if f"linear({name})" not in used
         ]
         return Experiments(
-            model, start, self._columns, saves, data, loss, outputs, np.array(places).T, warnings
+            model,
+            start,
+            self._columns,
+            saves,
+            data,
+            loss,
+            outputs,
+            np.array(places).T,
+            warnings,
+            sigmas,
         )

@@ -28,6 +28,7 @@ from .phases import ATOL, REACH
 
 _SHORT_REACH, _LEAST_REACH, _MOST_REACH = 1e3, 3e7, 1e11
 """In lifetimes of the fastest mode. The first is for float32 and for explicit methods."""
+_WITH_NOISE = ["simulation", "noise"]
 _SHORT_REST = (
     "An explicit method or float32 cannot follow a steady state for long, so derivatives along a"
     " slow mode may not have settled. Use float64, and leave solver.method on auto."
@@ -46,6 +47,8 @@ class Experiments(Layout):
     simulates: bool
     """Whether the result has each measurement's simulated value."""
     has_rest: bool = field()
+    noise: Any = None
+    """If it is asked for: each measurement's output, or -1, and the number that -1 stands for."""
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
@@ -61,10 +64,10 @@ class Experiments(Layout):
         return np.tile(np.arange(self.count), span.stop - span.start)
 
     def outputs(self, inner: list[str]) -> list[str]:
-        return ["simulation"]
+        return _WITH_NOISE[: 2 if self.noise else 1]
 
     def shapes(self, inner: Shapes) -> Shapes:
-        own: Shapes = {"y": (len(self.times), 1)} if self.simulates else {}
+        own: Shapes = {"y": (len(self.times), len(self.outputs([])))} if self.simulates else {}
         own |= {name: inner[name] for name in ("loss", "gradient") if name in inner}
         return own | {n: (*own["y"], inner[n][-1]) for n in inner if n == "jacobian"}
 
@@ -74,8 +77,17 @@ class Experiments(Layout):
         found["steps"] = own["steps"].sum(axis=1, dtype=np.int32)
         found |= {name: own[name].sum(axis=1) for name in ("loss", "gradient") if name in own}
         wanted = ("y", "jacobian") if self.simulates else ()
-        picked = {name: own[name][:, *self.places] for name in wanted if name in own}
-        return found | {name: array[:, :, None] for name, array in picked.items()}
+        return found | {name: self._measured(own[name]) for name in wanted if name in own}
+
+    def _measured(self, array: Any) -> Any:
+        """From `y` or `jacobian`, by experiment and save time."""
+        simulated = array[:, *self.places]
+        if not self.noise:
+            return simulated[:, :, None]
+        outputs, numbers = self.noise
+        sigma, is_fixed = array[:, *self.places[:2], outputs], outputs < 0
+        sigma[:, is_fixed] = numbers[is_fixed] if sigma.ndim == 2 else 0
+        return np.stack([simulated, sigma], axis=2)
 
 
 def import_problem(given: PetabFiles) -> imported.Experiments:
@@ -98,9 +110,11 @@ def expand_petab(
     assert isinstance(job.petab, PetabFiles)
     problem, analysis = read_problem(job.petab), job.analysis
     found, estimated = import_problem(job.petab), list(problem.estimated)
-    if analysis.kind == "vjp" or analysis.loss or analysis.data or job.outputs:
+    has_noise = job.outputs == _WITH_NOISE
+    has_outputs = job.outputs and not has_noise
+    if analysis.kind == "vjp" or analysis.loss or analysis.data or has_outputs:
         raise JobError(
-            "outputs" if job.outputs else "analysis",
+            "outputs" if has_outputs else "analysis",
             "a PEtab problem has its own observables, data and loss. Leave them out, and use any"
             " kind but vjp.",
         )
@@ -120,20 +134,31 @@ def expand_petab(
     if has_rest := REACH in model.parameters:
         model = model.model_copy(update={"parameters": model.parameters | _rest(job.solver, dtype)})
         warnings += [_SHORT_REST] * (bool(wrt) and _reaches_little(job.solver, dtype))
+    outputs, noise = _with_noise(found) if has_noise else (found.outputs, None)
     parts = {
         "model": model,
         "time": Time.model_construct(start=found.start, save=found.saves),
-        "outputs": found.outputs if simulates else found.outputs[:1],
+        "outputs": outputs if simulates else outputs[:1],
         "analysis": analysis.model_copy(update=own),
     }
     if any(map(devices.is_resident, members.parts() if members.parts else ())):
         raise JobError("ensemble", "a PEtab problem's members are read on the host. Copy them.")
     times = np.array([each.time for each in problem.measurements])
-    experiments = Experiments(len(found.saves), times, found.places, problem, simulates, has_rest)
+    experiments = Experiments(
+        len(found.saves), times, found.places, problem, simulates, has_rest, noise
+    )
     members = replace(members, names=[*map(input_for, members.names)])
     shown = {input_for(name): name for name in estimated}
     origin = Origin(shown, found.columns, None, experiments, warnings)
     return job.model_copy(update=parts), members, origin
+
+
+def _with_noise(found: imported.Experiments) -> tuple[list[str], Any]:
+    """The kernel's outputs, and `Experiments.noise`."""
+    names = dict.fromkeys([*found.outputs, *(s for s in found.sigmas if isinstance(s, str))])
+    order: dict[Any, int] = {name: at for at, name in enumerate(names)}
+    numbers = [math.nan if isinstance(s, str) else s for s in found.sigmas]
+    return [*names], (np.array([order.get(s, -1) for s in found.sigmas]), np.array(numbers))
 
 
 def _reaches_little(solver: Solver, dtype: str) -> bool:

@@ -19,6 +19,8 @@ class Experiments(NamedTuple):
     places: Any
     """The experiment, the save time and the output of each measurement."""
     warnings: list[str]
+    sigmas: list[float | str]
+    """The scale of each measurement's noise: a number, or else the name of a definition."""
 
 
 def input_for(parameter: str) -> str:

@@ -11,7 +11,7 @@ from ....formats.petab.files import FIELD
 from ....formats.petab.scales import LOGARITHM_OF_BASE
 from ....symbolic.formulas import Formula, named
 from ....symbolic.functions import call
-from ....symbolic.graph import Expr, where
+from ....symbolic.graph import Expr, number, substitute, where
 from ..draft import Draft
 
 _Column = Callable[[Measurement], float]
@@ -26,11 +26,24 @@ class Likelihood:
         self._noises: dict[Any, int] = {}
         self._noise_terms: list[Expr] = []
         self.outputs: list[str] = []
+        self._sigmas: dict[Expr, str] = {}
         for each in problem.measurements:
             self._add(each)
 
     def output_of(self, measurement: Measurement) -> int:
         return self._outputs[measurement.observable, measurement.overrides]
+
+    def sigma_of(self, measurement: Measurement) -> float | str:
+        """The scale of its noise: a number, or else the name of a definition."""
+        given = enumerate(measurement.noise_overrides)
+        numbers = {named(f"petab.number{at}"): number(x) for at, x in given if isinstance(x, float)}
+        (sigma,) = substitute([self._noise_terms[self._noises[_noise_key(measurement)]]], numbers)
+        if sigma.number is not None:
+            return sigma.number
+        if sigma not in self._sigmas:
+            self._sigmas[sigma] = f"petab.sigma{len(self._sigmas)}"
+            self._draft.define(self._sigmas[sigma], sigma)
+        return self._sigmas[sigma]
 
     def term(self) -> tuple[Formula, dict[str, _Column]]:
         """With the columns of data that it reads."""
