@@ -132,8 +132,6 @@ def test_refusals():
     f = sensemble.jax.function(decay(solver={}), ["k", "y"])
     with pytest.raises(sensemble.JobError, match=r"\[3, 1\]. Give \[members, 2\].* k, y"):
         f(TABLE[:, :1])
-    with pytest.raises(sensemble.SensembleError, match="first derivatives only"):
-        jax.hessian(inside(f))(TABLE)
     with pytest.raises(sensemble.JobError, match=r"asks for a gpu, but JAX runs this .* on a cpu"):
         sensemble.jax.function(decay(solver={"device": "gpu"}))(
             jax.device_put(TABLE[:, :1], jax.devices("cpu")[0])

@@ -111,7 +111,7 @@ def test_each_of_a_batch_of_ensembles_has_its_own_sum(x64):
     for k, axis in ((rates, 0), (0.3, None)):
         wanted = ((starts / (1 - np.reshape(k, (-1, 1, 1)) * starts)) ** 2).sum((1, 2))
         np.testing.assert_allclose(jax.vmap(slope, (axis, 0))(k, starts), wanted, 1e-7)
-    with pytest.raises(sensemble.SensembleError, match="first derivatives only"):
+    with pytest.raises(sensemble.SensembleError, match="with shared="):
         jax.grad(slope)(0.3, starts[0])
 
 

@@ -64,14 +64,6 @@ def test_float32_a_strided_view_and_a_failed_member_that_is_masked_out(mode):
     np.testing.assert_allclose(wide.grad, [[4, 0], [0, 0]], rtol=1e-3)
 
 
-@modes
-def test_a_second_derivative_is_refused(mode):
-    f, table = lorenz(mode)
-    (gradient,) = torch.autograd.grad(f(table).sum(), table, create_graph=True)
-    with pytest.raises(sensemble.SensembleError, match="first derivatives only"):
-        gradient.sum().backward()
-
-
 def test_run_gives_tensors_for_tensors():
     k = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
     result = sensemble.run(decay(ensemble={"columns": ["k"], "tensor": k[:, None]}))

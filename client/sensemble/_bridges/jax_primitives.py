@@ -1,11 +1,15 @@
-"""Two JAX primitives: a solve, and a linear map that knows its own transpose.
+"""Two JAX primitives: a solve, and a linear map that knows its transpose and its derivative.
 
 `custom_vjp` would rule out `jacfwd`, and `custom_jvp` the adjoint.
+
+With J the Jacobian of y and H(c) the Hessian of c·y, the maps are J v and its transpose J'c. Along
+u the second changes by H(c) u, which is its own transpose. The first changes by y''(v, u), whose
+transpose takes c to H(c) v.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +21,22 @@ from .job_function import (
     JobFunction,
     pull_back,
     push_forward,
-    second_derivative,
+    second_derivative_with_shared,
+    third_derivative,
+    weighted,
     with_failures,
     without_gaps,
 )
 
-_Map = Callable[[Any, Any], Any]
-"""From a point and a vector, linear in the vector."""
+_ENTRIES_AT_ONCE = 64
+
+
+class _Map(NamedTuple):
+    apply: Callable[..., Any]
+    """From the table, an array that is held with it, and a vector. It is linear in the vector."""
+    change: Callable[..., Any] | None = None
+    """From those and a tangent of the table. A map of second derivatives has none."""
+
 
 _solve, _linear = Primitive("sensemble_solve"), Primitive("sensemble_linear")
 _solve.multiple_results = True
@@ -66,7 +79,7 @@ def _batch_solve(arrays: Any, axes: Any, *, function: JobFunction, kind: str) ->
     """A batch of ensembles is one larger ensemble, unless each has its own shared values or sum."""
     size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
     stacked = [_leading(array, axis, size) for array, axis in zip(arrays, axes, strict=True)]
-    if function.shared and (kind == "vjp" or axes[-1] is not None):
+    if function.has_records or (function.shared and (kind == "vjp" or axes[-1] is not None)):
         found = jax.lax.map(lambda own: solve(function, kind, *own), stacked)
         return found, [0] * len(found)
     merged = [array.reshape(-1, *array.shape[2:]) for array in stacked]
@@ -81,32 +94,65 @@ def _leading(array: Any, axis: int | None, size: int) -> Any:
 
 
 def _differentiate_solve(arrays: Any, tangents: Any, *, function: JobFunction, kind: str) -> Any:
-    if kind != "solve":
-        raise second_derivative()
     if function.shared:
+        if kind != "solve":
+            raise second_derivative_with_shared()
         tangents = [ad.instantiate_zeros(tangent) for tangent in tangents]
         (y, status), (change, _) = jax.jvp(
             functools.partial(_reversible, function), tuple(arrays), tuple(tangents)
         )
         return [y, status], [change, ad.Zero(jax.typeof(status).to_tangent_aval())]
-    (table,), (tangent,) = arrays, tangents
+    table = arrays[0]
+    first = function.kind_when_differentiated(len(table)) if kind == "solve" else kind
+    nothing = [jnp.zeros_like(table, shape=(len(table), *function.shape))] * (first == "vjp")
+    y, status, *rest = solve(function, first, table, *nothing)
+    is_known = first == "jacobian"
+    held = without_gaps(jnp, rest[0], status) if is_known else table[:, :0]
+    maps = _first_derivatives(function, is_known)
+    change = _linear.bind(table, held, ad.instantiate_zeros(tangents[0]), **maps)
+    # Only the maps read a Jacobian, and they account for its change themselves.
+    found = [y, status, *(rest if kind != "solve" else ())]
+    return found, [change, *(ad.Zero(jax.typeof(each).to_tangent_aval()) for each in found[1:])]
 
-    def with_jacobian(table: Any) -> tuple[Any, Any, Any]:
-        y, status, jacobian = solve(function, "jacobian", table)
-        return y, status, without_gaps(jnp, jacobian, status)
 
-    maps: dict[str, _Map] = {"forward": _push_forward, "backward": _pull_back}
-    if (first := function.kind_when_differentiated(len(table))) != "jacobian":
-        nothing = jnp.zeros_like(table, shape=(len(table), *function.shape))
-        (y, status, *_), point = solve(function, first, table, *[nothing] * (first == "vjp")), table
-        maps = {
-            "forward": lambda table, tangent: _push_forward(with_jacobian(table)[2], tangent),
-            "backward": lambda table, cotangent: solve(function, "vjp", table, cotangent)[2],
-        }
-    else:
-        y, status, point = with_jacobian(table)
-    change = _linear.bind(point, ad.instantiate_zeros(tangent), **maps)
-    return [y, status], [change, ad.Zero(jax.typeof(status).to_tangent_aval())]
+def _first_derivatives(function: JobFunction, is_known: bool) -> dict[str, _Map]:
+    """If the Jacobian is known, it is the array that is held."""
+
+    def forward(table: Any, jacobian: Any, v: Any) -> Any:
+        if not is_known:
+            _, status, jacobian = solve(function, "jacobian", table)
+            jacobian = without_gaps(jnp, jacobian, status)
+        return _push_forward(jacobian, v)
+
+    def backward(table: Any, jacobian: Any, c: Any) -> Any:
+        return _pull_back(jacobian, c) if is_known else solve(function, "vjp", table, c)[2]
+
+    def hvp(table: Any, c: Any, v: Any) -> Any:
+        return weighted(jnp, function, solve(function, "hvp", table, c, v)[0], c, v)
+
+    def along_both(table: Any, v: Any, u: Any) -> Any:
+        """y''(v, u), from a product for each entry of y."""
+        shape, size = (len(table), *function.shape), function.shape[0] * function.shape[1]
+
+        def entry(at: Any) -> Any:
+            c = jax.nn.one_hot(at, size, dtype=table.dtype).reshape(function.shape)
+            product = hvp(table, jnp.broadcast_to(c, shape), v)
+            return _push_forward(product[:, None, None], u).ravel()
+
+        at_once = min(size, _ENTRIES_AT_ONCE)
+        return jax.lax.map(entry, jnp.arange(size), batch_size=at_once).T.reshape(shape)
+
+    def change_of_forward(table: Any, _: Any, v: Any, u: Any) -> Any:
+        transposed = _Map(lambda table, v, c: hvp(table, c, v))
+        return _linear.bind(table, v, u, forward=_Map(along_both), backward=transposed)
+
+    def change_of_backward(table: Any, _: Any, c: Any, u: Any) -> Any:
+        return _linear.bind(table, c, u, forward=_Map(hvp), backward=_Map(hvp))
+
+    return {
+        "forward": _Map(forward, change_of_forward),
+        "backward": _Map(backward, change_of_backward),
+    }
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -133,31 +179,38 @@ _push_forward = jax.jit(functools.partial(push_forward, jnp))
 _pull_back = jax.jit(functools.partial(pull_back, jnp))
 
 
-def _apply(point: Any, vector: Any, *, forward: _Map, backward: _Map) -> Any:
-    return forward(point, vector)
+def _apply(*arrays: Any, forward: _Map, backward: _Map) -> Any:
+    return forward.apply(*arrays)
 
 
 def _linear_type(*types: Any, forward: _Map, backward: _Map) -> Any:
-    found = jax.eval_shape(forward, *(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types))
-    return _like(types[1], found)
+    found = jax.eval_shape(forward.apply, *(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types))
+    return _like(types[-1], found)
 
 
-def _transpose(cotangent: Any, point: Any, _: Any, *, forward: _Map, backward: _Map) -> Any:
+def _transpose(cotangent: Any, *arrays: Any, forward: _Map, backward: _Map) -> Any:
     cotangent = ad.instantiate_zeros(cotangent)
-    return None, _linear.bind(point, cotangent, forward=backward, backward=forward)
+    return None, None, _linear.bind(*arrays[:2], cotangent, forward=backward, backward=forward)
 
 
 def _batch_linear(arrays: Any, axes: Any, **maps: _Map) -> Any:
-    (point, vector), (axis, own_axis) = arrays, axes
-    vector = _leading(vector, own_axis, 0 if axis is None else point.shape[axis])
-    mapped = {name: jax.vmap(each, (axis, 0)) for name, each in maps.items()}
-    return _linear.bind(point, vector, **mapped), 0
+    size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
+    own = (*axes[:2], 0)
+    mapped = {
+        name: _Map(jax.vmap(apply, own), change and jax.vmap(change, (*own, axes[0])))
+        for name, (apply, change) in maps.items()
+    }
+    return _linear.bind(*arrays[:2], _leading(arrays[2], axes[2], size), **mapped), 0
 
 
 def _differentiate_linear(arrays: Any, tangents: Any, **maps: _Map) -> Any:
-    if not isinstance(tangents[0], ad.Zero):
-        raise second_derivative()
-    return _linear.bind(*arrays, **maps), _linear.bind(arrays[0], tangents[1], **maps)
+    moves, change = [not isinstance(each, ad.Zero) for each in tangents], maps["forward"].change
+    if not change and any(moves[:2]):
+        raise third_derivative()
+    terms = [change(*arrays, tangents[0])] if change and moves[0] else []
+    if moves[2] or not terms:
+        terms.append(_linear.bind(*arrays[:2], ad.instantiate_zeros(tangents[2]), **maps))
+    return _linear.bind(*arrays, **maps), functools.reduce(jnp.add, terms)
 
 
 _solve.def_impl(_solve_now)

@@ -27,6 +27,7 @@ _RESULTS = {
     "solve": ("y", "status"),
     "jacobian": ("y", "status", "jacobian"),
     "vjp": ("y", "status", "gradient"),
+    "hvp": ("hessian_product",),
 }
 _Program = Callable[..., Any]
 _Solver = Callable[..., Mapping[str, Any]]
@@ -43,6 +44,7 @@ def result_types(function: JobFunction, kind: str, table: Any) -> list[jax.Shape
     members, columns = table.shape
     shapes = {"y": function.shape, "jacobian": (*function.shape, columns), "gradient": (columns,)}
     shapes = {name: (members, *shape) for name, shape in shapes.items()}
+    shapes["hessian_product"] = table.shape
     shapes[SHARED_GRADIENT] = (function.shared.size if function.shared else 0,)
     return [
         jax.ShapeDtypeStruct(shapes[name], table.dtype)
@@ -62,15 +64,19 @@ def program_for(
     def solve(*arrays: Any) -> Mapping[str, Any]:
         return function.run(kind, *(np.asarray(a, dtype) for a in arrays), **solver)
 
-    task, names = function.task(kind, table.shape, solver), result_names(function, kind)
+    names = result_names(function, kind)
     fill = _in_place(solve, names)
-    if not function.client:
+    if function.is_routed and not function.client:
+        task = function.task(kind, table.shape, solver)
         route = _route(function, task, platform, is_exported)
         solver["engine"] = route.engine
         engine, is_wide = ENGINES[route.engine], table.dtype == np.float64
         # Only a program of JAX's own operations can take shared values that are being traced.
-        if (engine.is_pure_jax or not function.shared) and (
-            traced := engine.traced(task, route, methods_of(task, route), is_wide)
+        is_plain = kind != "hvp" and not function.gives_loss
+        if (
+            is_plain
+            and (engine.is_pure_jax or not function.shared)
+            and (traced := engine.traced(task, route, methods_of(task, route), is_wide))
         ):
             return _inline(function, traced, names, types, fill), traced.settings
     # Over XLA's own buffers a callback costs a twentieth of one with copies.

@@ -36,10 +36,14 @@ _MOST_JACOBIAN_ENTRIES = 100_000_000
 
 
 class JobFunction:
-    """The argument takes the place of the job's ensemble. Of its analysis only `mode` counts.
+    """The argument takes the place of the job's ensemble.
 
-    A solve's arrays are the table, then for `vjp` the cotangent, and last any shared values.
+    A solve's arrays are the table, then for `vjp` and `hvp` the cotangent, then for `hvp` the
+    direction, and last any shared values. A loss stands in `y`, as its one time and output.
     """
+
+    is_routed = True
+    """Whether the platform that JAX compiles for decides where it is solved."""
 
     def __init__(
         self,
@@ -48,6 +52,7 @@ class JobFunction:
         shared: Iterable[str] | None,
         status: bool,
         client: "Client | None",
+        loss: bool = False,
     ) -> None:
         given = as_job(job)
         if client is not None and not hasattr(client, "__enter__"):
@@ -55,19 +60,23 @@ class JobFunction:
         self.gives_status = status
         self.client, self.solver, self._mode = client, given.solver, given.analysis.mode
         self._parts = {name: getattr(given, name) for name in given.model_fields_set - {"keep"}}
-        if given.petab:
-            raise JobError("petab", "it has an objective of its own. Use sensemble.load_petab.")
+        self.gives_loss, self.has_records = bool(loss or given.petab), bool(given.records)
+        if loss and not (given.analysis.loss or given.petab):
+            raise JobError("analysis.loss", "it is missing. Add it, or leave out loss=True.")
         if given.solver.verify:
             reason = (
                 "the function has no result to report it in. Verify the job with sensemble.run."
             )
             raise JobError("solver.verify", reason)
         self._shared = [shared] if isinstance(shared, str) else list(shared or ())
+        if self._shared and self.gives_loss:
+            reason = "a loss by shared values is not derived. Give them as columns"
+            raise JobError("shared", f"{reason}, or compute the loss from y.")
         self._stored = functools.cache(lambda id: client.tensor(id).numpy()) if client else None
         self._kept: Memo[list[tuple[Task, Route]]] = Memo(capacity=16)
         if columns is None:
             columns = given.ensemble.names if given.ensemble else None
-        if columns is None and not (given.records or given.model.sbml_text):
+        if columns is None and not (given.records or given.model.sbml_text or given.petab):
             columns = [name for name in given.model.parameters if name not in self._shared]
             columns = columns or list(given.model.states if self._shared else ())
         if columns is None or given.records:
@@ -83,13 +92,20 @@ class JobFunction:
             note = f"The ensemble varies {min(dropped)}, which the function leaves at its default."
             warnings.warn(f"{note} Add it to columns, or remove the ensemble.", stacklevel=3)
         self._saves = self._saves_by_member(given)
-        rows = 1 if self._saves is None else len(self._saves)
+        self._loss = given.analysis.loss if self.gives_loss else None
+        self._data = dict(given.analysis.data or {}) if self.gives_loss else {}
+        self._data_by_member = self._by_member(self._data)
+        own_rows = [self._saves, *self._data_by_member.values()]
+        self._rows = next((len(each) for each in own_rows if each is not None), None)
+        rows = self._rows or 1
         rows = plain.members.size if given.records else rows
-        shapes = declare(given.model, Operands(self._stored)).shapes
+        shapes = {} if given.petab else declare(given.model, Operands(self._stored)).shapes
         table = np.zeros((rows, sum(math.prod(shapes.get(name, ())) for name in self._names)))
         task = self._lower(self.job("solve" if self._shared else "jacobian", table))
-        self.columns, self.shape = task.origin.labels(task.members.names), task.solved_shapes["y"]
-        self._is_kept = bool(shapes or self._shared) and not (client or given.records)
+        self.columns = task.origin.labels(task.members.names)
+        self.shape = (1, 1) if self.gives_loss else task.solved_shapes["y"]
+        self.returned_shape = () if self.gives_loss else self.shape
+        self._is_kept = bool(shapes or self._shared) and not (client or given.records or loss)
         self.shared, self._inner_names = None, list[str]()
         if self._shared:
             self._inner_names += self.task("vjp", table.shape, {}).outline.shared
@@ -109,10 +125,20 @@ class JobFunction:
                 self._parts["time"] = job.time.model_copy(update={"save": save})
         return save if isinstance(save, np.ndarray) and save.ndim == 2 else None
 
+    def _by_member(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that have a row for each member, which a larger ensemble must repeat."""
+        found = {}
+        for name, given in data.items():
+            array = given.tensor if isinstance(given, Tensor) else given
+            array = self._stored(array) if isinstance(array, str) and self._stored else array
+            if len(shape := getattr(array, "shape", ())) > 1 and shape[0] > 1:
+                found[name] = devices.as_numpy(array)
+        return found
+
     def require_shape(self, shape: Sequence[int]) -> None:
-        wanted = [*([] if self._saves is None else [len(self._saves)]), len(self.columns)]
+        wanted = [*([self._rows] if self._rows else []), len(self.columns)]
         if list(shape[-len(wanted) :]) != wanted or not math.prod(shape):
-            members = "members" if self._saves is None else len(self._saves)
+            members = self._rows or "members"
             raise JobError(
                 "parameters",
                 f"its shape is {list(shape)}. Give [{members}, {len(self.columns)}], with a column"
@@ -127,8 +153,8 @@ class JobFunction:
 
     def uses_adjoint(self, members: int) -> bool:
         """If not, one solve gives the values and a Jacobian, which serves every cotangent."""
-        if self.shared:
-            return True
+        if self.shared or self.gives_loss:
+            return not self.gives_loss
         if self._mode != "auto":
             return self._mode == "adjoint"
         entries = members * math.prod(self.shape) * len(self.columns)
@@ -140,21 +166,37 @@ class JobFunction:
             return "jacobian"
         return "vjp" if self.gives_status else "solve"
 
-    def job(self, kind: str, table: Any, cotangent: Any = None, **solver: str) -> Job:
+    def job(
+        self, kind: str, table: Any, cotangent: Any = None, direction: Any = None, **solver: str
+    ) -> Job:
         parts = self._parts | {"ensemble": {"columns": self._names, "tensor": table}}
-        parts["analysis"] = {"kind": kind} | ({} if kind == "solve" else {"wrt": self._names})
-        if kind == "vjp":
-            parts["analysis"] |= {"cotangent": {"tensor": cotangent}, "mode": self._mode}
-            parts["analysis"] |= {"shared": self._shared} if self._shared else {}
+        analysis: dict[str, Any] = {"kind": kind}
+        if self.gives_loss:
+            analysis = {"kind": "gradient", "mode": self._mode}
+            analysis |= (
+                {"loss": self._loss, "data": self._data_for(len(table))} if self._loss else {}
+            )
+        elif kind in ("vjp", "hvp"):
+            analysis |= {"cotangent": {"tensor": cotangent}, "mode": self._mode}
+            analysis |= {"shared": self._shared} if self._shared else {}
+        if kind == "hvp":
+            analysis |= {"kind": "hessian", "direction": {"tensor": direction}}
+            parts["keep"] = ["hessian_product"]
+        parts["analysis"] = analysis | ({} if analysis["kind"] == "solve" else {"wrt": self._names})
         if self._saves is not None:
             saves = np.tile(self._saves, (table.shape[0] // len(self._saves), 1))
             parts["time"] = self._parts["time"].model_copy(update={"save": saves})
         return Job.model_validate(parts | {"solver": self.solver.model_copy(update=solver)})
 
+    def _data_for(self, members: int) -> dict[str, Any] | None:
+        own = self._data_by_member.items()
+        repeated = {name: np.concatenate([x] * max(1, members // len(x))) for name, x in own}
+        return self._data | repeated or None
+
     def task(self, kind: str, shape: tuple[int, ...], solver: Mapping[str, str]) -> Task:
         """For a table of that shape, with zeros that take no memory."""
         zero = np.zeros((), solver.get("dtype", float))
-        arrays = (np.broadcast_to(zero, each) for each in (shape, (shape[0], *self.shape)))
+        arrays = (np.broadcast_to(zero, each) for each in (shape, (shape[0], *self.shape), shape))
         return self._lower(self.job(kind, *arrays, **solver))
 
     def split(self, arrays: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -166,7 +208,7 @@ class JobFunction:
 
     def run(self, kind: str, *arrays: Any, **solver: str) -> Result:
         """Checking, lowering and routing cost more than a network's solve, so they are kept."""
-        if not self._is_kept or any(map(devices.is_resident, arrays)):
+        if not self._is_kept or kind == "hvp" or any(map(devices.is_resident, arrays)):
             return self._run_afresh(kind, arrays, solver)
         arrays = tuple(map(devices.as_numpy, arrays))
         if kept := self._kept.get((kind, shape := arrays[0].shape, *solver.items()), list):
@@ -187,7 +229,11 @@ class JobFunction:
             values = self.shared.unpack(arrays[-1]).items()
             own = job.model.parameters | {name: _as_default(value) for name, value in values}
             job = job.model_copy(update={"model": job.model.model_copy(update={"parameters": own})})
-        return self.client._run_and_forget(job) if self.client else run(job)
+        result = self.client._run_and_forget(job) if self.client else run(job)
+        if self.gives_loss and kind != "hvp":
+            result.arrays["y"] = result["loss"][:, None, None]
+            result.arrays["jacobian"] = result["gradient"][:, None, None]
+        return result
 
 
 def _as_default(value: Any) -> Any:
@@ -196,11 +242,24 @@ def _as_default(value: Any) -> Any:
     return devices.as_numpy(value) if value.shape else float(value)
 
 
-def second_derivative() -> SensembleError:
+def third_derivative() -> SensembleError:
     return SensembleError(
-        "Sensemble gives first derivatives only. For curvature, use the Gauss-Newton product of"
-        " the Jacobian with itself, or differences of gradients."
+        "Third derivatives are not derived. Take differences of Hessians, or of their products."
     )
+
+
+def second_derivative_with_shared() -> SensembleError:
+    return SensembleError(
+        "Second derivatives of a function with shared= are not derived. Give those parameters as"
+        " columns, or take differences of gradients."
+    )
+
+
+def weighted(xp: Any, function: JobFunction, product: Any, cotangent: Any, direction: Any) -> Any:
+    """From what `hvp` gave. A member with no cotangent or no direction has 0, even if it failed."""
+    product = product * cotangent[:, 0] if function.gives_loss else product
+    is_read = (cotangent != 0).reshape(len(product), -1).any(1) & (direction != 0).any(1)
+    return xp.where(is_read[:, None], product, 0)
 
 
 def without_gaps(xp: Any, jacobian: Any, status: Any) -> Any:

@@ -18,6 +18,7 @@ class _Family(NamedTuple):
     distribution: Callable[..., Any]
     slope: Callable[..., Any]
     """Of minus the logarithm of the density, from x and the numbers."""
+    curvature: Callable[..., Any] = lambda *_: 0
 
 
 class _Laplace(type(stats.laplace)):  # type: ignore[misc]
@@ -31,18 +32,37 @@ def _gamma_slope(x: Any, shape: float, scale: float) -> Any:
     return 1 / scale - ((shape - 1) / x if shape != 1 else 0)
 
 
+def _gamma_curvature(x: Any, shape: float, *_: float) -> Any:
+    return (shape - 1) / x**2 if shape != 1 else 0
+
+
 _FAMILIES = {
     "uniform": _Family(("low", "high"), lambda a, b: stats.uniform(a, b - a), lambda x, a, b: 0),
-    "normal": _Family(("mean", "deviation"), stats.norm, lambda x, m, s: (x - m) / s**2),
+    "normal": _Family(
+        ("mean", "deviation"), stats.norm, lambda x, m, s: (x - m) / s**2, lambda x, m, s: s**-2
+    ),
     "laplace": _Family(("location", "scale"), _Laplace(), lambda x, m, s: np.sign(x - m) / s),
     "cauchy": _Family(
-        ("location", "scale"), stats.cauchy, lambda x, m, s: 2 * (x - m) / (s**2 + (x - m) ** 2)
+        ("location", "scale"),
+        stats.cauchy,
+        lambda x, m, s: 2 * (x - m) / (s**2 + (x - m) ** 2),
+        lambda x, m, s: 2 * (s**2 - (x - m) ** 2) / (s**2 + (x - m) ** 2) ** 2,
     ),
-    "gamma": _Family(("shape", "scale"), lambda a, s: stats.gamma(a, scale=s), _gamma_slope),
-    "chisquare": _Family(("degrees",), stats.chi2, lambda x, n: _gamma_slope(x, n / 2, 2)),
+    "gamma": _Family(
+        ("shape", "scale"), lambda a, s: stats.gamma(a, scale=s), _gamma_slope, _gamma_curvature
+    ),
+    "chisquare": _Family(
+        ("degrees",),
+        stats.chi2,
+        lambda x, n: _gamma_slope(x, n / 2, 2),
+        lambda x, n: _gamma_curvature(x, n / 2),
+    ),
     "exponential": _Family(("scale",), lambda s: stats.expon(scale=s), lambda x, s: 1 / s),
     "rayleigh": _Family(
-        ("scale",), lambda s: stats.rayleigh(scale=s), lambda x, s: x / s**2 - 1 / x
+        ("scale",),
+        lambda s: stats.rayleigh(scale=s),
+        lambda x, s: x / s**2 - 1 / x,
+        lambda x, s: s**-2 + 1 / x**2,
     ),
 }
 
@@ -78,6 +98,11 @@ class _Density:
         if self._is_of_log:
             value, slope = value + inner, (slope + 1) / x
         return np.where((x < self._bounds[0]) | (x > self._bounds[1]), math.inf, value), slope
+
+    def curvature(self, x: Any) -> Any:
+        """The second derivative of minus its logarithm."""
+        own = self._family.curvature(self._inner(x), *self._numbers) + np.zeros_like(x)
+        return (own / x - self(x)[1]) / x if self._is_of_log else own
 
     def _inner(self, x: Any) -> Any:
         return np.log(np.maximum(x, 0)) if self._is_of_log else x
