@@ -91,8 +91,9 @@ def test_numpyros_laplace_approximation():
 
     guide = autoguide.AutoLaplaceApproximation(model)
     search = SVI(model, guide, numpyro.optim.Adam(0.1), Trace_ELBO())
-    posterior = guide.get_posterior(search.get_params(search.init(jax.random.key(0))))
-    assert_allclose(posterior.variance, 1 / (1 + 100 * np.exp([-1, -2]).sum()), 1e-6)
+    start = search.get_params(search.init(jax.random.key(0)))
+    variance = jax.jit(lambda at: guide.get_posterior(at).variance)(start)
+    assert_allclose(variance, 1 / (1 + 100 * np.exp([-1, -2]).sum()), 1e-6)
 
 
 @modes
@@ -122,7 +123,7 @@ def test_torch_func(torch, mode):
         func.jacfwd(func.jacfwd(g))(table[0])
     for third in (func.jacfwd, func.jacrev):
         with pytest.raises(sensemble.SensembleError, match="Third derivatives"):
-            third(func.hessian(g))(table[0])
+            third(func.jacrev(func.grad(g)))(table[0])
 
 
 def test_a_loss_and_shared_values_in_pytorch(torch):

@@ -181,7 +181,6 @@ class JobFunction:
             analysis |= {"shared": self._shared} if self._shared else {}
         if kind == "hvp":
             analysis |= {"kind": "hessian", "direction": {"tensor": direction}}
-            parts["keep"] = ["hessian_product"]
         parts["analysis"] = analysis | ({} if analysis["kind"] == "solve" else {"wrt": self._names})
         if self._saves is not None:
             saves = np.tile(self._saves, (table.shape[0] // len(self._saves), 1))
