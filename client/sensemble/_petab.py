@@ -146,7 +146,7 @@ class PetabProblem:
             raise JobError("petab", "the problem estimates no parameter. Use simulate.")
         ensemble = {"columns": self.parameter_ids, "tensor": table} if self.parameter_ids else None
         parts = {"petab": self._job.petab, "solver": self._job.solver, "ensemble": ensemble}
-        job = parts | {"analysis": {"kind": kind, **analysis}}
+        job: dict[str, Any] = parts | {"analysis": {"kind": kind, **analysis}}
         job |= {"outputs": ["simulation", "noise"]} if noise else {}
         return self._client._run_and_forget(job) if self._client else run(job)
 

@@ -129,9 +129,9 @@ class JobFunction:
         """Those that have a row for each member, which a larger ensemble must repeat."""
         found = {}
         for name, given in data.items():
-            array = given.tensor if isinstance(given, Tensor) else given
+            array: Any = given.tensor if isinstance(given, Tensor) else given
             array = self._stored(array) if isinstance(array, str) and self._stored else array
-            if len(shape := getattr(array, "shape", ())) > 1 and shape[0] > 1:
+            if len(getattr(array, "shape", ())) > 1 and array.shape[0] > 1:
                 found[name] = devices.as_numpy(array)
         return found
 
@@ -230,8 +230,8 @@ class JobFunction:
             job = job.model_copy(update={"model": job.model.model_copy(update={"parameters": own})})
         result = self.client._run_and_forget(job) if self.client else run(job)
         if self.gives_loss and kind != "hvp":
-            result.arrays["y"] = result["loss"][:, None, None]
-            result.arrays["jacobian"] = result["gradient"][:, None, None]
+            y, jacobian = (result[name][:, None, None] for name in ("loss", "gradient"))
+            result.arrays = {**result.arrays, "y": y, "jacobian": jacobian}
         return result
 
 

@@ -87,6 +87,11 @@ def _keep(context: Any, mapped: JobFunction, *arrays: Any) -> None:
     context.save_for_forward(*arrays)
 
 
+def _kept(context: Any) -> Any:
+    """The job's function, the shared values, the table, and the arrays that follow it."""
+    return context.mapped, *context.saved_tensors
+
+
 class _Solve(_OfMembers):
     @staticmethod
     def forward(mapped: JobFunction, values: Any, table: Any, kind: str) -> Any:
@@ -106,17 +111,18 @@ class _Solve(_OfMembers):
     def backward(context: Any, c: Any, *_: Any) -> Any:
         if c is None:
             return None, None, None, None
-        by_table, by_values = _PullBack.call(context.mapped, *context.saved_tensors, c)
+        by_table, by_values = _PullBack.call(*_kept(context), c)
         return None, by_values if context.mapped.shared else None, by_table, None
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> Any:
         if context.mapped.shared:
             raise SensembleError("A function with shared= has no forward mode. Use reverse mode.")
-        return _push_forward(context.mapped, *context.saved_tensors, tangents[2]), None, None
+        return _push_forward(_kept(context), tangents[2]), None, None
 
 
-def _push_forward(mapped: JobFunction, values: Any, table: Any, jacobian: Any, v: Any) -> Any:
+def _push_forward(kept: Any, v: Any) -> Any:
+    mapped, values, table, jacobian = kept[:4]
     if not jacobian.numel():
         jacobian = solve(mapped, values.detach(), table.detach(), "jacobian")[2]
     return _PushForward.call(mapped, values, table, jacobian, v)[0]
@@ -129,10 +135,10 @@ class _PushForward(_OfMembers):
 
     @staticmethod
     def backward(context: Any, c: Any) -> Any:
-        *point, v = context.mapped, *context.saved_tensors
+        kept = _kept(context)
         _, _, by_table, _, by_v = (c is not None and x for x in context.needs_input_grad)
-        by_table = _hvp(*point[:3], c, v) if by_table else None
-        return None, None, by_table, None, _PullBack.call(*point, c)[0] if by_v else None
+        by_table = _hvp(kept, c, kept[4]) if by_table else None
+        return None, None, by_table, None, _PullBack.call(*kept[:4], c)[0] if by_v else None
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> Any:
@@ -141,7 +147,7 @@ class _PushForward(_OfMembers):
                 "Forward mode over forward mode is not derived for PyTorch. Make one of them"
                 " reverse mode, as torch.func.hessian does."
             )
-        return (_push_forward(context.mapped, *context.saved_tensors[:3], tangents[4]),)
+        return (_push_forward(_kept(context), tangents[4]),)
 
 
 class _PullBack(_OfMembers):
@@ -164,21 +170,22 @@ class _PullBack(_OfMembers):
     def backward(context: Any, u: Any, _: Any) -> Any:
         if context.mapped.shared:
             raise second_derivative_with_shared()
-        *point, c = context.mapped, *context.saved_tensors
+        kept = _kept(context)
         _, _, by_table, _, by_c = (u is not None and x for x in context.needs_input_grad)
-        by_table = _hvp(*point[:3], c, u) if by_table else None
-        return None, None, by_table, None, _push_forward(*point, u) if by_c else None
+        by_table = _hvp(kept, kept[4], u) if by_table else None
+        return None, None, by_table, None, _push_forward(kept, u) if by_c else None
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> Any:
         if context.mapped.shared:
             raise second_derivative_with_shared()
-        (*point, c), (_, _, u, _, dc) = (context.mapped, *context.saved_tensors), tangents
-        by_table = None if u is None else _hvp(*point[:3], c, u)
-        return _sum(by_table, None if dc is None else _PullBack.call(*point, dc)[0]), None
+        kept, (_, _, u, _, dc) = _kept(context), tangents
+        by_table = None if u is None else _hvp(kept, kept[4], u)
+        return _sum(by_table, None if dc is None else _PullBack.call(*kept[:4], dc)[0]), None
 
 
-def _hvp(mapped: JobFunction, values: Any, table: Any, c: Any, v: Any) -> Any:
+def _hvp(kept: Any, c: Any, v: Any) -> Any:
+    mapped, values, table = kept[:3]
     return _HessianProduct.call(mapped, values, _Last.call(table), _Last.call(c), v)[0]
 
 
@@ -192,12 +199,12 @@ class _HessianProduct(_OfMembers):
 
     @staticmethod
     def backward(context: Any, u: Any) -> Any:
-        point = context.mapped, *context.saved_tensors[:3]
+        point = _kept(context)[:4]
         return None, None, None, None, None if u is None else _HessianProduct.call(*point, u)[0]
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> Any:
-        return _HessianProduct.call(context.mapped, *context.saved_tensors[:3], tangents[4])
+        return _HessianProduct.call(*_kept(context)[:4], tangents[4])
 
 
 class _Last(_Function):
@@ -213,7 +220,9 @@ class _Last(_Function):
     def backward(context: Any, *_: Any) -> Any:
         raise third_derivative()
 
-    jvp = backward
+    @staticmethod
+    def jvp(context: Any, *_: Any) -> Any:
+        raise third_derivative()
 
 
 def _sum(a: Any, b: Any) -> Any:
