@@ -180,9 +180,13 @@ class _Lowering:
                 else []
             )
             only_terms = outline.integrand is None and outline.final is None
-            residuals, read = read_loss(terms * is_plain, data, outputs, set(moved), only_terms)
+            residuals, read = read_loss(
+                terms * is_plain, data, outputs, set(moved), only_terms, outline.is_adjoint_fit
+            )
             outputs = list(read)
-        needs_jacobian = residuals and residuals.squares and not outline.is_adjoint_fit
+        needs_jacobian = (
+            residuals and (residuals.squares or residuals.misfits) and not outline.is_adjoint_fit
+        )
         if outline.kind == "gradient" and not needs_jacobian:
             objective = loss_objective(outline, scope, dynamics.add_state)
             self._fields.append("analysis.loss.integral")

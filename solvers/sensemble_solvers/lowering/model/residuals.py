@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...symbolic.derivatives import sparse_jacobian
-from ...symbolic.graph import ONE, Expr, substitute, symbol, walk, where
+from ...symbolic.graph import ONE, ZERO, Expr, substitute, symbol, walk, where
+from .misfits import Misfit, read_misfits
 from .objectives import Term
 
 _TABLE_READS = ("entry", "rank")
 _ALWAYS_FINITE = ("add", "subtract", "multiply", "negative")
+_MOST_WRT, _MOST_DERIVATIVES = 64, 2000
+"""For a likelihood's Jacobian. With more, the gradients of BFGS cost less."""
 _TRANSFORMS = ("log", "log10", "log2", "log1p", "sqrt")
 
 
@@ -37,8 +40,11 @@ class Residuals:
     squares: list[Square]
     """Empty unless the loss is their sum."""
     slopes: dict[tuple[int, int], Expr]
-    """Of each square's residual by each output."""
+    """By each output: of each square's residual, or of each weight, residual and then `rest`."""
     comparisons: list[Comparison]
+    misfits: list[Misfit]
+    """Empty unless the loss is their sum with `rest`, and is no plain sum of squares."""
+    rest: Expr
 
 
 def read_loss(
@@ -47,23 +53,31 @@ def read_loss(
     outputs: Sequence[Expr],
     wrt: Collection[Expr],
     may_be_squares: bool,
+    is_adjoint: bool,
 ) -> tuple[Residuals, tuple[Expr, ...]]:
     """With the kernel's outputs: those given, and then the other pieces."""
     readable = [term for term in terms if not _looks_data_up(term.value)]
     parts = [_squares(term.present, ONE, term.value, wrt) for term in readable]
-    is_least_squares = may_be_squares and len(readable) == len(terms) and all(parts)
-    squares = [square for part in parts for square in part] if is_least_squares else []
+    is_whole = may_be_squares and len(readable) == len(terms)
+    squares = [square for part in parts for square in part] if is_whole and all(parts) else []
     comparisons = _comparisons(readable, data_names)
+    is_small = len(wrt) <= _MOST_WRT and len(wrt) * len(outputs) <= _MOST_DERIVATIVES
+    is_read = is_whole and is_small and not (squares or is_adjoint)
+    misfits, rest = read_misfits(terms, wrt) if is_read else ([], ZERO)
 
-    roots = [x for square in squares for x in square] + [each.fitted for each in comparisons]
+    roots = [x for part in (*squares, *misfits) for x in part[:3]] + [rest]
+    roots += [each.fitted for each in comparisons]
     every = (*outputs, *(piece for piece in _pieces(roots, outputs) if piece not in outputs))
     stored = {output: symbol("stored", at) for at, output in enumerate(every)}
     stored = {output: leaf for output, leaf in stored.items() if output.number is None}
     squares = [Square(*substitute(square, stored)) for square in squares]
     comparisons = [c._replace(fitted=substitute([c.fitted], stored)[0]) for c in comparisons]
     by = [symbol("stored", at) for at in range(len(every))]
-    slopes = sparse_jacobian([square.residual for square in squares], by)
-    return Residuals(squares, slopes, comparisons), every
+    misfits = [Misfit._make((*substitute(each[:3], stored), each.power)) for each in misfits]
+    (rest,) = substitute([rest], stored)
+    moved = [square.residual for square in squares] + [x for each in misfits for x in each[1:3]]
+    slopes = sparse_jacobian([*moved, rest], by)
+    return Residuals(squares, slopes, comparisons, misfits, rest), every
 
 
 def _looks_data_up(value: Expr) -> bool:
