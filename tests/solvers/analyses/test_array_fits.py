@@ -152,3 +152,19 @@ def test_the_subjects_of_records_share_a_rate(is_sbml):
     result = sensemble.run({"model": model, "records": {"rows": rows}, "analysis": analysis})
     assert (result.labels.shared, result.labels.wrt) == (["k"], ["V"])
     np.testing.assert_allclose(joined(result, "estimate"), [0.5, 2, 4], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_hundred_controls_are_not_confounded():
+    control = {"times": np.arange(100) / 10, "values": "c", "interpolation": "previous"}
+    model = {
+        "states": {"x": 0, "v": 1},
+        "parameters": {"c": np.zeros(100)},
+        "inputs": {"u": control},
+        "equations": {"x": "(1 - v^2)*x - v + u", "v": "x"},
+    }
+    analysis = {"kind": "fit", "loss": {"integral": "x^2 + v^2 + u^2"}}
+    result = sensemble.run({"model": model, "time": {"end": 10}, "analysis": analysis})
+    assert (result["confounded"].any(), result.warnings) == (False, [])
+    # The last control hardly moves the states, so its curvature is that of u^2 over 0.1.
+    assert result["standard_error"][0, -1] == pytest.approx(0.2**-0.5, rel=0.02)

@@ -69,7 +69,22 @@ def test_a_likelihood_with_unknown_noise():
     sigma = np.sqrt(np.mean((curve(TIMES, *wanted) - SEEN) ** 2))
     assert_all_reach(result, [*wanted, sigma], 1e-4)
     assert_allclose(result["standard_error"][:, 2], sigma / np.sqrt(2 * 12), rtol=1e-3)
-    assert result.route.reasons[-1].startswith("BFGS")
+    assert result.route.reasons[-1].startswith("Levenberg-Marquardt")
+
+
+def test_a_laplace_likelihood_converges_on_its_kink():
+    job = decay_fit(
+        loss={"sum": "abs(y - seen)/b + log(2*b)"}, wrt=["k", "y", "b"], bounds={"b": [1e-4, 10]}
+    )
+    result = sensemble.run(job | {"model": DECAY | {"parameters": {"k": 1, "b": 1}}})
+    # The best curve passes through two of the data.
+    i, j = np.triu_indices(12, 1)
+    t, seen = np.array(TIMES), np.array(SEEN)
+    k = np.log(seen[i] / seen[j]) / (t[j] - t[i])
+    y = seen[i] * np.exp(k * t[i])
+    b = np.abs(curve(t[:, None], k, y) - seen[:, None]).mean(axis=0)
+    assert_all_reach(result, np.array([k, y, b])[:, b.argmin()], 1e-4)
+    assert_allclose(result["standard_error"][:, 2], b.min() / np.sqrt(12), rtol=1e-3)
 
 
 def test_a_robust_loss_and_an_integral():

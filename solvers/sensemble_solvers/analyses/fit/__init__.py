@@ -1,5 +1,6 @@
 """`fit`: each member is a start, or a subject with its own data. The search runs on the host."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -75,6 +76,7 @@ class Fit(Analysis):
         shapes |= {"t_final": (), "y_final": (outputs,)} if task.layout.is_plain else {}
         by_wrt = ("estimate", "standard_error", "gradient")
         shapes |= dict.fromkeys(by_wrt, (len(task.outline.wrt),))
+        shapes |= {} if task.outline.shared else {"covariance": (len(task.outline.wrt),) * 2}
         return shapes | dict.fromkeys(("fitted", "observed") if series else (), (times, series))
 
     @property
@@ -93,7 +95,8 @@ class Fit(Analysis):
     def run(self, span: slice, monitor: Monitor, result: Result) -> tuple[Arrays, Tally]:
         task = self.task
         self._label(result)
-        numbers = task.solved_numbers + 4 * len(task.problem.wrt) ** 2
+        inner = task.problem.result_shapes(task.schedule.count).values()
+        numbers = task.layout.count * sum(map(math.prod, inner)) + 4 * len(task.problem.wrt) ** 2
         step = max(_BYTES_AT_ONCE // (8 * numbers), _FEWEST_AT_ONCE)
         arrays: dict[str, Any] = {}
         for first in range(span.start, span.stop, step):
@@ -172,7 +175,7 @@ def _fit(
     descent, curvature = search(objective, most_iterations, report)
     best = descent.best
     estimate, stretch = objective.values_at(slice(None), best.place)
-    errors, groups = uncertainty(objective, best, curvature)
+    covariance, groups = uncertainty(objective, best, curvature)
     for name in dict.fromkeys(
         map(array_name, np.array(result.labels.wrt)[objective.was_moved.any(axis=0)])
     ):
@@ -184,7 +187,8 @@ def _fit(
         "estimate": estimate * failed,
         "loss": best.loss,
         "gradient": best.gradient / stretch * failed,
-        "standard_error": errors,
+        "standard_error": np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)),
+        "covariance": covariance,
         "confounded": groups,
         "ending": descent.ending,
         "iterations": descent.iterations,

@@ -11,10 +11,12 @@ from ...progress import Monitor
 from ...result import Result
 from ...status import FIRST_FAILURE, Status
 from ..selection import table_of
+from .likelihood import likelihood
 from .observations import observations_of
 from .region import region_of
 from .solves import Solves
 from .squares import least_squares
+from .trust_region import outer
 
 _KEPT = ("y", "t_final", "y_final", "status", "steps", "method")
 _WRONG_UNIT = 30
@@ -28,7 +30,7 @@ class Point(NamedTuple):
     loss: Any
     gradient: Any
     curvature: Any
-    """Gauss-Newton's for least squares, and else zeros."""
+    """Gauss-Newton's where the kernel gives a Jacobian, and else zeros."""
     arrays: dict[str, Any]
 
     def of(self, rows: Any) -> "Point":
@@ -57,7 +59,8 @@ class Objective:
     def __init__(self, task: Task, monitor: Monitor, result: Result) -> None:
         """The task was selected. What solving costs is added to `result`."""
         self.task, self._solves = task, Solves(task, monitor, result)
-        self._region, self.is_least_squares = region_of(task), task.problem.objective is None
+        self._region, self.has_jacobian = region_of(task), task.problem.objective is None
+        self.is_likelihood = bool(task.equations.residuals and task.equations.residuals.misfits)
         low, high, is_log, is_logarithm = self._region
         given = starts_of(task)
         starts = np.clip(given, low, high)
@@ -69,10 +72,12 @@ class Objective:
         unit = np.where(typical > 0, np.fmin(typical, width), np.fmin(1, width))
         self.is_linear = ~(is_log | is_logarithm)
         self._unit = np.where(self.is_linear, unit, 1)
-        self.start, self.low, self.high = map(self._place_of, (starts, low, high))
+        self.start, self.low, self.high = (
+            self.place_of(slice(None), values) for values in (starts, low, high)
+        )
 
-    def _place_of(self, values: Any) -> Any:
-        return np.where(self._region.is_log, np.log(values), values / self._unit)
+    def place_of(self, rows: Any, values: Any) -> Any:
+        return np.where(self._region.is_log, np.log(values), values / self._unit[rows])
 
     def values_at(self, rows: Any, place: Any) -> tuple[Any, Any]:
         """With their derivatives by the coordinates."""
@@ -118,38 +123,58 @@ class Objective:
         self.low[rows] /= factors
         self.high[rows] /= factors
 
-    def hessian(self, rows: Any, point: Point) -> Any:
-        """By differences of exact gradients. It is NaN at a kink, where the step would decide."""
+    def information(self, rows: Any, point: Point) -> Any:
+        """The curvature that standard errors come from: Gauss-Newton's, Fisher's or the Hessian."""
+        if self.is_likelihood:
+            return self.at(rows, point.place, is_fisher=True).curvature
+        return point.curvature if self.has_jacobian else self._hessian(rows, point)
+
+    def _hessian(self, rows: Any, point: Point) -> Any:
+        """It is NaN at a kink, where the gradient changes by more than the Hessian says."""
+        values, stretch = self.values_at(rows, point.place)
         axes, sizes = np.eye(point.place.shape[1]), self.sizes(rows, point.place)
         steps = self.task.rtol ** (3 / 7) * np.maximum(sizes, 1 / _WRONG_UNIT)
-        hessian = np.stack([self._bend(rows, point, steps * axis) for axis in axes], axis=1)
-        own = np.diagonal(hessian, axis1=1, axis2=2)
-        steepest = axes[np.abs(own).argmax(axis=1)]
-        coarse = np.vecdot(own, steepest)
-        fine = np.vecdot(self._bend(rows, point, steps * steepest / 8), steepest)
-        has_kink = np.abs(fine - coarse) > np.abs(coarse) / 4 + np.abs(point.loss)
-        return np.where(has_kink[:, None, None], np.nan, (hessian + hessian.swapaxes(1, 2)) / 2)
+        if (hessian := self._solves.hessian(rows, values)) is None:
+            changes = (self._change(rows, point, steps * axis) for axis in axes)
+            hessian = np.stack([b / np.where(w := a.sum(1)[:, None], w, 1) for a, b in changes], 1)
+            hessian = (hessian + hessian.swapaxes(1, 2)) / 2
+        else:
+            hessian = (hessian + observations_of(self.task).prior_curvature(values)) * outer(
+                stretch
+            )
+            hessian += axes * (point.gradient * self._region.is_log)[:, None, :]
+        step, change = self._change(rows, point, steps * np.cos(np.arange(len(axes))) / 8)
+        bends = hessian * outer(step)
+        allowed = np.abs(bends).sum(axis=(1, 2)) / 4 + np.abs(point.loss) * np.vecdot(step, step)
+        has_kink = np.abs(np.vecdot(step, change) - bends.sum(axis=(1, 2))) > allowed
+        return np.where(has_kink[:, None, None], np.nan, hessian)
 
-    def _bend(self, rows: Any, point: Point, step: Any) -> Any:
-        """The gradient's slope along one axis for each member, within the bounds."""
+    def _change(self, rows: Any, point: Point, step: Any) -> tuple[Any, Any]:
+        """Of the place and the gradient, from a step back to a step ahead, within the bounds."""
         low, high = self.low[rows], self.high[rows]
         up, down = (self.at(rows, np.clip(point.place + s, low, high)) for s in (step, -step))
-        width = (up.place - down.place).sum(axis=1)
-        width = np.where(np.isfinite(up.loss + down.loss), np.where(width, width, 1), np.nan)
-        return (up.gradient - down.gradient) / width[:, None]
+        is_known = np.isfinite(up.loss + down.loss)[:, None]
+        return up.place - down.place, np.where(is_known, up.gradient - down.gradient, np.nan)
 
-    def at(self, rows: Any, place: Any) -> Point:
+    def at(self, rows: Any, place: Any, is_fisher: bool = False) -> Point:
         values, stretch = self.values_at(rows, place)
         task, arrays = self.task, self._solves.at(rows, values)
-        if self.is_least_squares:
-            task = replace(
-                task, data=[each[rows] if is_by_member(each) else each for each in task.data]
-            )
-            loss, gradient, curvature = least_squares(task, arrays, stretch)
+        if self.has_jacobian and task.layout.is_plain:
+            task = replace(task, data=[x[rows] if is_by_member(x) else x for x in task.data])
+        elif self.has_jacobian:
+            task = replace(task, data=[each.ravel() for each in task.data])
+        if self.is_likelihood:
+            y, jacobian = (arrays.get(f"every_{n}", arrays.get(n)) for n in ("y", "jacobian"))
+            loss, gradient, curvature = likelihood(task, y, jacobian, is_fisher)
+        elif self.has_jacobian:
+            loss, gradient, curvature = least_squares(task, arrays)
         else:
             loss, gradient = arrays["loss"].astype(float), arrays["gradient"].astype(float)
+            curvature = np.zeros((*place.shape, place.shape[1]))
+        if task.given.analysis.priors:
             loss, gradient = observations_of(task).with_priors(values, loss, gradient)
-            gradient, curvature = gradient * stretch, np.zeros((*place.shape, place.shape[1]))
+            curvature += self.has_jacobian * observations_of(task).prior_curvature(values)
+        gradient, curvature = gradient * stretch, curvature * outer(stretch)
         is_finite = np.isfinite(loss + gradient.sum(axis=1) + curvature.sum(axis=(1, 2)))
         arrays["status"][~is_finite & (arrays["status"] < FIRST_FAILURE)] = Status.NOT_FINITE
         arrays["status"][~np.isfinite(place).all(axis=1)] = Status.INVALID_INPUT

@@ -37,6 +37,13 @@ class Observations:
     def with_priors(self, values: Any, loss: Any, gradient: Any) -> tuple[Any, Any]:
         return loss, gradient
 
+    def prior_curvature(self, values: Any) -> Any:
+        """[member, wrt, wrt]. Each prior is a formula of one parameter, so this needs no solve."""
+        step = 1e-6 * np.where(values, np.abs(values), 1)
+        up, down = (self.with_priors(values + s, 0, 0 * values)[1] for s in (step, -step))
+        bend = np.nan_to_num((up - down) / (2 * step), posinf=0, neginf=0)
+        return bend[:, :, None] * np.eye(values.shape[1])
+
 
 class _Measurements(Observations):
     def __init__(self, task: Task, experiments: Experiments) -> None:

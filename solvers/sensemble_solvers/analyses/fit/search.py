@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .descent import Descent, Termination
-from .objective import Objective
+from .objective import Objective, Point
+from .trust_region import bounded_step, gain, made_positive, outer
 
 _MOST_DESCENTS = 30
 _FAR = 10
@@ -21,17 +22,17 @@ _SHARES_TRIED = (0.3, 1e-3)
 def search(
     objective: Objective, most_iterations: int, report: Callable[[int], None]
 ) -> tuple[Descent, Any]:
-    """With the curvature at each estimate: Gauss-Newton's, or else the Hessian."""
+    """With the curvature at each estimate: Gauss-Newton's, Fisher's or the Hessian."""
     descent = Descent(objective)
     best, rows = descent.best, np.flatnonzero(np.isfinite(descent.best.loss))
-    curvature = best.curvature if objective.is_least_squares else np.zeros_like(best.curvature)
+    curvature = best.curvature if objective.has_jacobian else np.zeros_like(best.curvature)
     for descents_left in reversed(range(_MOST_DESCENTS)):
         if not rows.size:
             break
         before = best.loss[rows]
-        descent.run(rows, most_iterations, report)
-        if not objective.is_least_squares:
-            curvature[rows] = objective.hessian(rows, best.of(rows))
+        descent.run(rows, curvature[rows], most_iterations, report)
+        if not objective.has_jacobian:
+            curvature[rows] = objective.information(rows, best.of(rows))
         point = best.of(rows)._replace(curvature=curvature[rows])
         pull = np.abs(point.gradient / np.diagonal(point.curvature, axis1=1, axis2=2))
         pull = np.where(objective.is_free(rows, point), pull, 0)
@@ -46,14 +47,35 @@ def search(
         has_leapt = _leap(descent, objective, rows, (pull > _FAR) & objective.is_linear)
         factors[has_leapt] = np.maximum(objective.sizes(rows, best.place[rows]), 1)[has_leapt]
         is_unsettled = has_leapt | (factors != 1).any(axis=1)
-        if not objective.is_least_squares:
+        if not objective.has_jacobian:
             has_gained = before - point.loss > _FAR * objective.task.rtol * np.abs(before)
             is_at_a_kink = (descent.ending[rows] == Termination.STALLED) & has_gained
             descent.is_patient[rows] |= is_at_a_kink
-            is_unsettled |= is_at_a_kink
+            # BFGS can take a narrow valley for a minimum. The Hessian shows the way along it.
+            is_short = _newton_gain(
+                objective, rows, point
+            ) > _FAR * objective.task.rtol * np.minimum(np.abs(point.loss), 1e3)
+            is_short &= (has_gained | (descents_left == _MOST_DESCENTS - 1)) & (
+                descent.iterations[rows] < most_iterations
+            )
+            is_unsettled |= is_at_a_kink | is_short
+            curvature[rows[has_leapt]] = np.nan
         rows = rows[is_unsettled]
         descent.rescale(rows, factors[is_unsettled])
+        if not objective.has_jacobian:
+            curvature[rows] *= outer(factors[is_unsettled])
+    if objective.is_likelihood and (rows := np.flatnonzero(np.isfinite(best.loss))).size:
+        curvature[rows] = objective.information(rows, best.of(rows))
     return descent, curvature
+
+
+def _newton_gain(objective: Objective, rows: Any, point: Point) -> Any:
+    """What a step of at most a unit promises. It is 0 where the Hessian is not known."""
+    is_known = np.isfinite(point.curvature).all(axis=(1, 2))
+    curvature = np.nan_to_num(made_positive(np.nan_to_num(point.curvature)))
+    room = (side[rows] - point.place for side in (objective.low, objective.high))
+    step, _ = bounded_step(point.gradient, curvature, np.ones(len(rows)), *room)
+    return np.where(is_known, gain(point.gradient, curvature, step), 0)
 
 
 def _leap(descent: Descent, objective: Objective, rows: Any, is_far: Any) -> Any:

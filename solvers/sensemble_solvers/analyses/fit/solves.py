@@ -1,14 +1,19 @@
 """The same members solved again and again, each time with what the last solve taught of them."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from ... import devices
+from ...engines import ENGINES
+from ...errors import JobError
 from ...lowering import Task
+from ...lowering.importers.petab.expansion import Experiments
+from ...lowering.second_order import with_second_derivatives
 from ...progress import Monitor
 from ...result import Result
+from ..hessian import with_hessian
 from ..selection import select, table_of, with_table
 from ..solving import solve
 from .observations import observations_of
@@ -35,9 +40,22 @@ def as_shown(task: Task, arrays: dict[str, Any], estimate: Any) -> dict[str, Any
     return arrays | shown | {"members": table_of(task)}
 
 
+class _EverySave(Experiments):
+    """Also gives all the outputs at all the saves, with the experiments end to end."""
+
+    def fold(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        own = {name: arrays[name] for name in ("y", "jacobian")}
+        found = super().fold({name: a for name, a in arrays.items() if name != "jacobian"})
+        size = len(found["status"])
+        return found | {f"every_{n}": a.reshape(size, -1, *a.shape[2:]) for n, a in own.items()}
+
+
 class Solves:
     def __init__(self, task: Task, monitor: Monitor, result: Result) -> None:
         """The task was selected. What solving costs is added to `result`."""
+        if isinstance(layout := task.layout, Experiments) and not task.problem.objective:
+            every = _EverySave(*(getattr(layout, field.name) for field in fields(layout)))
+            task = replace(task, origin=replace(task.origin, layout=every))
         self._task, self._monitor, self._result = task, monitor, result
         self._steps = np.zeros(task.members.size, np.int32)
         self._method = np.zeros(task.members.size, np.int8)
@@ -54,6 +72,21 @@ class Solves:
         arrays = {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
         self._steps[rows], self._method[rows] = arrays["steps"], arrays["method"]
         return arrays
+
+    def hessian(self, rows: Any, values: Any) -> Any:
+        """None where second derivatives are not derived, or the engine cannot run them."""
+        result = self._result
+        engine, device = ENGINES[result.route.engine], result.route.device
+        try:
+            task = with_second_derivatives(self._task)
+        except JobError:
+            return None
+        task = fitted_task(select(task, rows, result.transfers), values)
+        if engine.refusal(task, device):
+            return None
+        own = replace(result, route=engine.route(task, device), warnings=[])
+        arrays, _ = with_hessian(task, slice(0, len(rows)), self._monitor, own)
+        return devices.to_host(arrays["hessian"], device, result.transfers).astype(float)
 
     def _solve(self, rows: Any, values: Any, method: int) -> dict[str, Any]:
         result, device, turns = self._result, self._result.route.device, np.arange(len(rows))

@@ -10,36 +10,33 @@ from ...symbolic.graph import Expr, evaluate
 from ...symbolic.numeric import NUMPY_OPERATIONS
 
 
-def least_squares(task: Task, arrays: Mapping[str, Any], stretch: Any) -> tuple[Any, Any, Any]:
-    """The loss, its gradient and Gauss-Newton's curvature, by member.
-
-    `stretch` [member, wrt] turns the kernel's derivatives into those that are wanted.
-    """
+def least_squares(task: Task, arrays: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """The loss, its gradient and Gauss-Newton's curvature, by member."""
     assert task.equations.residuals
     residuals, y, jacobian = task.equations.residuals, arrays["y"], arrays["jacobian"]
-    compute, weights = _computer(task, y), root_weights(task, y)
-    rows = np.zeros((*weights.shape, 1 + stretch.shape[1]))
+    compute, weights = computer(task, y), root_weights(task, y)
+    rows = np.zeros((*weights.shape, 1 + jacobian.shape[-1]))
     for at, square in enumerate(residuals.squares):
         (rows[:, at, :, 0],) = compute([square.residual])
     for (at, output), expression in residuals.slopes.items():
-        slope, moved = np.asarray(compute([expression])[0])[..., None], jacobian[:, :, output]
-        # The root of a state that rests at 0 has an infinite slope, but nothing moves it.
-        rows[:, at, :, 1:] += moved * (
-            slope if np.isfinite(slope).all() else np.where(moved, slope, 0)
-        )
+        rows[:, at, :, 1:] += moved_by(compute([expression])[0], jacobian[:, :, output])
     rows *= weights[..., None]
     rows[weights == 0] = 0
     rows = rows.reshape(len(y), -1, rows.shape[-1])
     products = rows.swapaxes(1, 2) @ rows
-    gradient = 2 * products[:, 0, 1:] * stretch
-    curvature = 2 * products[:, 1:, 1:] * stretch[:, :, None] * stretch[:, None, :]
-    return products[:, 0, 0].copy(), gradient, curvature
+    return products[:, 0, 0].copy(), 2 * products[:, 0, 1:], 2 * products[:, 1:, 1:]
+
+
+def moved_by(slope: Any, moved: Any) -> Any:
+    """The root of a state that rests at 0 has an infinite slope, but nothing moves it."""
+    slope = np.asarray(slope)[..., None]
+    return moved * (slope if np.isfinite(slope).all() else np.where(moved, slope, 0))
 
 
 def root_weights(task: Task, y: Any) -> Any:
     """[member, square, time]. It is 0 where a datum is missing, and after a stop."""
     assert task.equations.residuals
-    compute, is_reached = _computer(task, y), ~np.isnan(y).all(axis=2)
+    compute, is_reached = computer(task, y), ~np.isnan(y).all(axis=2)
     given = (
         compute([square.present, square.weight]) for square in task.equations.residuals.squares
     )
@@ -49,7 +46,7 @@ def root_weights(task: Task, y: Any) -> Any:
 def compared(task: Task, y: Any) -> dict[str, Any]:
     """`fitted` and `observed`, each [member, time, series]."""
     assert task.equations.residuals
-    compute, comparisons = _computer(task, y), task.equations.residuals.comparisons
+    compute, comparisons = computer(task, y), task.equations.residuals.comparisons
     return {
         side: np.stack(
             [
@@ -62,7 +59,7 @@ def compared(task: Task, y: Any) -> dict[str, Any]:
     }
 
 
-def _computer(task: Task, y: Any) -> Callable[[Sequence[Expr]], list[Any]]:
+def computer(task: Task, y: Any) -> Callable[[Sequence[Expr]], list[Any]]:
     """It gives arrays that broadcast to [member, time]."""
     known: dict[Expr, Any] = {}
     data = [x for each in task.data for x in (np.moveaxis(each, 2, 0) if each.ndim > 2 else [each])]

@@ -19,6 +19,18 @@ def times(matrix: Any, vector: Any) -> Any:
     return np.einsum("nij,nj->ni", matrix, vector)
 
 
+def outer(vector: Any) -> Any:
+    return vector[:, :, None] * vector[:, None, :]
+
+
+def made_positive(curvature: Any) -> Any:
+    """With the sizes of its eigenvalues, found once its diagonal is scaled to 1."""
+    own = np.sqrt(np.abs(np.diagonal(curvature, axis1=1, axis2=2)))
+    scale = outer(np.where(own > 0, own, 1e-6 * own.max(axis=1, keepdims=True)))
+    values, vectors = np.linalg.eigh(np.nan_to_num(curvature / scale))
+    return (vectors * np.maximum(np.abs(values), 1e-10)[:, None]) @ vectors.swapaxes(1, 2) * scale
+
+
 def bounded_step(gradient: Any, curvature: Any, radius: Any, down: Any, up: Any) -> tuple[Any, Any]:
     """A step between `down` and `up`, and whether it is the model's minimum among those free."""
     is_free = ~((down >= 0) & (gradient > 0) | (up <= 0) & (gradient < 0) | (down >= up))
