@@ -12,6 +12,8 @@ from .trust_region import bounded_step, gain, made_positive, outer, times
 _FIRST_RADIUS, _LARGEST_RADIUS = 1.0, 1e6
 _CALM_STEPS = 3
 """A curvature that is learnt from gradients must promise no gain this often in a row."""
+_LARGE_GAIN = 1.0
+"""Of a log-likelihood. After less, BFGS refines the last curvature (Fletcher and Xu, 1987)."""
 _LARGEST_LOSS_FELT = 1e3
 """Beyond this a log-likelihood may be mostly a constant, which the solver's error leaves alone."""
 
@@ -131,11 +133,14 @@ class Descent:
         shrunk = np.where(self.is_patient[rows], 0.8 * radius, shrunk)
         radius = np.minimum(np.where(kept >= 0.25, grown, shrunk), _LARGEST_RADIUS)
         self._radius[rows] = np.where(is_sent, _FIRST_RADIUS, radius)
-        if not objective.has_jacobian:
+        if not objective.has_jacobian or objective.is_smooth_likelihood:
             # A step far uphill tells of curvature elsewhere.
             is_near = (gained > -10 * promised) & ~is_sent
             change = np.where(is_near[:, None], new_gradient - gradient, np.nan)
-            best.curvature[rows] = trial.curvature[:] = _bfgs(curvature, step, change)
+            # Gauss-Newton's model lacks the residuals' own curvature, and crawls where that matters.
+            is_learnt = ~(objective.has_jacobian & (gained > _LARGE_GAIN))
+            learnt = _bfgs(curvature, step, change)[is_learnt]
+            best.curvature[rows[is_learnt]] = trial.curvature[is_learnt] = learnt
         best.take(rows, trial, np.where(is_sent, np.isfinite(new_loss), is_better))
         self.iterations[rows] += 1
 

@@ -60,7 +60,9 @@ class Objective:
         """The task was selected. What solving costs is added to `result`."""
         self.task, self._solves = task, Solves(task, monitor, result)
         self._region, self.has_jacobian = region_of(task), task.problem.objective is None
-        self.is_likelihood = bool(task.equations.residuals and task.equations.residuals.misfits)
+        misfits = task.equations.residuals.misfits if task.equations.residuals else []
+        self.is_likelihood = bool(misfits)
+        self.is_smooth_likelihood = {each.power for each in misfits} == {2}
         low, high, is_log, is_logarithm = self._region
         given = starts_of(task)
         starts = np.clip(given, low, high)

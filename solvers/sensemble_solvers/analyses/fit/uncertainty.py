@@ -11,6 +11,8 @@ from .trust_region import outer
 _WEAK = 1e-3
 """Of a direction's curvature to that of its parameters alone: a correlation of 0.999 for two."""
 _LEAST_SHARE = 1e-3
+_TIED = 0.9
+"""The least correlation of a parameter in a weak direction with another."""
 _VAST = 1e3
 """An error of this many units, even with the other parameters held, says nothing."""
 
@@ -61,7 +63,10 @@ def _covariance(
 
     is_open = is_flat | (values < _WEAK) & (spreads > sizes[:, :, None] ** 2).any(axis=1)
     linked = np.abs((vectors * is_open[:, None, :]) @ vectors.swapaxes(1, 2)) > _LEAST_SHARE
-    is_named = np.diagonal(linked, axis1=1, axis2=2) | is_free & ~is_felt
+    # An unstable system makes many directions weak beside a steep one, and yet ties no two together.
+    errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+    is_tied = (np.abs(covariance) > _TIED * outer(errors)).sum(axis=2) > 1
+    is_named = np.diagonal(linked, axis1=1, axis2=2) & is_tied | is_boundless
     linked = (linked | np.eye(count, dtype=bool)) & is_named[:, :, None] & is_named[:, None, :]
     for _ in range((count - 1).bit_length() if is_named.any() else 0):
         linked = linked @ linked

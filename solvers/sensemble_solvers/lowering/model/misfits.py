@@ -20,7 +20,7 @@ def read_misfits(terms: Sequence[Term], wrt: Collection[Expr]) -> tuple[list[Mis
     """With the rest, which has only constants and logarithms of the noise. Or else no misfits."""
 
     def moving(*roots: Expr) -> set[Expr]:
-        return {x for x in walk(roots) if x in wrt or not x.args and "state" in x.kinds}
+        return {x for x in walk(roots) if x in wrt or (not x.args and "state" in x.kinds)}
 
     misfits, rest, pending = [], ZERO, [(term.present, ONE, term.value) for term in terms]
     while pending:
@@ -29,7 +29,7 @@ def read_misfits(terms: Sequence[Term], wrt: Collection[Expr]) -> tuple[list[Mis
         power = (
             2 if (node.op == "pow" and b.number == 2) or (node.op == "multiply" and a is b) else 1
         )
-        if not moving(weight, node) or node.op == "log" and not moving(weight):
+        if not moving(weight, node) or (node.op == "log" and not moving(weight)):
             rest += where(present, weight * node, 0)
         elif power == 2 or node.op == "abs":
             if a.op == "divide":
