@@ -17,10 +17,14 @@ _AXES: dict[str, tuple[str, ...]] = {
     "jacobian": ("member", "time", "output", "wrt"),
     "sensitivity": ("member", "time", "output", "wrt"),
     "hessian": ("member", "wrt", "by"),
+    "covariance": ("member", "wrt", "by"),
     "hessian_product": ("member", "wrt"),
     "status_counts": ("status",),
 }
 _AXES |= dict.fromkeys(("shared_gradient", "shared_estimate", "shared_standard_error"), ("entry",))
+_AXES |= dict.fromkeys(("interval", "interval_end"), ("wrt", "bound")) | {"threshold": ("wrt",)}
+_AXES |= dict.fromkeys(("profile_value", "profile_loss"), ("wrt", "point"))
+_AXES["profile_estimate"] = ("wrt", "point", "by")
 NAMED_AXES = ("output", "wrt", "by", "column", "entry")
 """Those along which the model's names stand."""
 _CELL = ("time", "output")
@@ -47,7 +51,7 @@ class Route(Record):
 
 @dataclass(frozen=True)
 class Labels(Record):
-    """The names of the entries of each axis, and those that `method` and `ending` index."""
+    """The names of the entries of each axis, and those that codes such as `ending` index."""
 
     member: Sequence[Any]
     output: list[str]
@@ -62,6 +66,7 @@ class Labels(Record):
     """The shared parameters, whose entries make up the axis `entry`."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
     """Of the model's arrays."""
+    interval_end: list[str] = field(default_factory=list)
 
     @property
     def entry(self) -> Sequence[str]:

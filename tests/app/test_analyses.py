@@ -49,6 +49,17 @@ def test_a_fit_in_chunks_is_the_same_fit(client):
     assert there.labels == here.labels
 
 
+def test_profiles_are_served(server, client):
+    job = decay_fit(300, kind="profile") | {"solver": {"verify": True}}
+    submitted, here = client.submit(job), sensemble.run(job)
+    assert_same_arrays(there := submitted.result(), here)
+    assert (there.warnings, there.labels) == (here.warnings, here.labels)
+    with httpx.Client(base_url=server.url, headers={"Authorization": "Bearer alpha-key"}) as http:
+        table = http.get(f"/v1/jobs/{submitted.id}/result", params={"format": "csv"}).text
+    ends = [float(row["interval"]) for row in csv.DictReader(table.splitlines()) if row["interval"]]
+    assert ends == here["interval"].ravel().tolist()
+
+
 def test_a_pooled_result_in_every_format(server, client):
     job = client.submit(sir("sobol", 1000))
     wanted = job.result()["total_order"]

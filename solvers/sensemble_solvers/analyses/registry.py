@@ -17,6 +17,7 @@ _KINDS = {
     "local": "local:Local",
     "fit": "fit:Fit",
     "shared fit": "fit.shared:SharedFit",
+    "profile": "profile:Profile",
     "bands": "pooled.bands:Bands",
     "sobol": "pooled.sensitivity:Sobol",
     "morris": "pooled.sensitivity:Morris",

@@ -66,11 +66,16 @@ def tables(source: Source, cells: int = _CELLS_AT_ONCE) -> Iterator[Any]:
     labels = {"member": source.span} | facts["labels"]
     labels["entry"] = EntryLabels(labels.get("shared", ()), labels.get("shapes", {}))
     labels["by"] = labels["wrt"]
+    if profile := next((s for n, (s, _) in layout.items() if n.startswith("profile_")), None):
+        labels["point"] = list(range(profile[1]))
     wide = [a for a in ("wrt", "column") if sum("[" in x for x in labels[a]) > _MOST_SPREAD]
     sections: dict[tuple[str, ...], list[str]] = {(): []}
     for name, (shape, _) in layout.items():
         axes = axes_of(name, len(shape))
         is_apart = axes[-1] in (*wide, "entry", "by") and axes[0] != "time"
+        is_apart |= axes[0] == "wrt"
+        if name == "covariance" and math.prod(shape[1:]) <= _MOST_SPREAD:
+            is_apart = False
         times = ["t"] * ("time" in axes and "t" in layout)
         sections.setdefault(axes if is_apart else (), times).append(name)
     if "status_counts" in layout and len(layout) > 1:
@@ -102,7 +107,7 @@ def _runs(
     lengths = {a: n for name in names for a, n in zip(axes[name], shapes[name], strict=True)}
     usual = _ROW_AXES if "member" in lengths else _POOLED_ROW_AXES
     grid = {axis: lengths[axis] for axis in rows or usual if axis in lengths} or lengths
-    width = len(names) + sum(length for axis, length in lengths.items() if axis not in grid)
+    width = sum(math.prod(lengths[a] for a in axes[name] if a not in grid) for name in names)
     own, first = next((name for name in names if "member" in axes[name]), None), 0
     for block in source.blocks(names):
         grid |= {"member": len(block[own])} if own else {}
@@ -142,10 +147,13 @@ def _table(arrays: dict[str, NDArray[Any]], grid: dict[str, int], labels: dict[s
             columns["t"] = spread(arrays["t"], axes_of("t", arrays["t"].ndim))
     for name, array in arrays.items():
         axes = axes_of(name, array.ndim)
-        if axes[-1] not in grid:
+        if axes[-1] == "by" and "by" not in grid:
+            for (i, a), (j, b) in itertools.product(enumerate(labels["wrt"]), repeat=2):
+                columns[f"{name}[{a}, {b}]"] = spread(array[:, i, j], axes)
+        elif axes[-1] not in grid:
             for at, label in enumerate(labels[axes[-1]]):
                 columns[f"{name}[{label}]"] = spread(array[..., at], axes)
-        elif name in ("method", "ending"):
+        elif name in ("method", "ending", "interval_end"):
             columns[name] = pa.array(labels[name]).take(spread(array, axes))
         elif name != "t":
             columns[name] = spread(array, axes)

@@ -14,6 +14,7 @@ from .reading import MEASURES, are_starts, near_the_best, rows_of
 
 _MOST_MEMBERS, _MOST_OUTPUTS, _MOST_WRT, _MOST_ENTRIES = 3, 8, 5, 12
 _MOST_SUBJECTS, _MOST_RANKED, _MOST_RANKINGS, _MOST_ESTIMATES = 12, 10, 3, 30
+_BY_WRT = {"gradient", "hessian", "hessian_product"}
 
 
 def summary(result: ResultData) -> list[Block]:
@@ -97,7 +98,7 @@ def _member(result: ResultData, arrays: dict[str, Any], member: int) -> list[Blo
     end = arrays["t_final"][member] if "t_final" in arrays else times[-1]
     at = int(np.argmin(np.nan_to_num(np.abs(times - end), nan=np.inf)))
     slopes = arrays.get("sensitivity", arrays.get("jacobian"))
-    wrt = labels.wrt[:_MOST_WRT] if slopes is not None or "gradient" in arrays else []
+    wrt = labels.wrt[:_MOST_WRT] if slopes is not None or arrays.keys() & _BY_WRT else []
     rows = [
         [name, arrays["y"][member, at, row]]
         + ([""] * len(wrt) if slopes is None else [*slopes[member, at, row, :_MOST_WRT]])
@@ -106,6 +107,13 @@ def _member(result: ResultData, arrays: dict[str, Any], member: int) -> list[Blo
     if "gradient" in arrays:
         loss = ["loss", arrays["loss"][member]] if "loss" in arrays else ["vjp", ""]
         rows.append([*loss, *arrays["gradient"][member, :_MOST_WRT]])
+    if "hessian" in arrays:
+        own = zip(wrt, arrays["hessian"][member, :, :_MOST_WRT], strict=False)
+        rows += [[f"d/d {name}", "", *row] for name, row in own]
+    if "hessian_product" in arrays:
+        rows.append(
+            ["slope", arrays["slope"][member], *arrays["hessian_product"][member, :_MOST_WRT]]
+        )
     failed = f" (status {code})" if (code := arrays["status"][member]) else ""
     by = "d ln/d ln" if "sensitivity" in arrays else "d/d"
     header = [
@@ -174,6 +182,8 @@ def _fit(result: ResultData, arrays: dict[str, Any]) -> list[Block]:
             head += f" {reached:,} of {len(loss):,} starts reached it"
         own = zip(labels.wrt[:_MOST_ESTIMATES], estimates[0], errors[0], strict=False)
         table = [["", "estimate", "standard error"], *([n, x, f"{e:.3g}"] for n, x, e in own)]
+        if {"interval", "interval_end"} <= result.keys() - result.tensors:
+            table = [[*row, *ends] for row, ends in zip(table, _intervals(result), strict=False)]
         return [f"{head}.", table, *["(and more)"] * (len(labels.wrt) > _MOST_ESTIMATES)]
     table = [["member", *labels.wrt[:_MOST_WRT], "loss", "ending"]] + [
         [
@@ -192,6 +202,17 @@ def _fit(result: ResultData, arrays: dict[str, Any]) -> list[Block]:
         table,
         *["(and more)"] * (len(loss) > len(rows) or len(labels.wrt) > _MOST_WRT),
     ]
+
+
+def _intervals(result: ResultData) -> list[list[str]]:
+    """With a header. An open end says why it is open."""
+    ends, why = (as_numpy(result[name]) for name in ("interval", "interval_end"))
+    marks = ["", *(f" ({name})" for name in result.labels.interval_end[1:])]
+    rows = (
+        [f"{x:.5g}{marks[code]}" for x, code in zip(*pair, strict=True)]
+        for pair in zip(ends, why, strict=True)
+    )
+    return [["from", "to"], *rows]
 
 
 def _verification(result: ResultData) -> list[Block]:

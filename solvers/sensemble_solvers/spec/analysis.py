@@ -34,6 +34,7 @@ Kind = Literal[
     "dgsm",
     "bands",
     "fit",
+    "profile",
 ]
 
 _Terms = Annotated[list[Expression], Field(min_length=1, max_length=limits.NAMES)]
@@ -41,15 +42,15 @@ _TERM: TypeAdapter[Any] = TypeAdapter(Expression)
 _TERMS: TypeAdapter[Any] = TypeAdapter(_Terms)
 
 _KINDS_TAKING = {
-    "wrt": ("jacobian", "vjp", "gradient", "hessian", "local", "fit"),
+    "wrt": ("jacobian", "vjp", "gradient", "hessian", "local", "fit", "profile"),
     "shared": ("vjp", "gradient", "hessian", "fit"),
     "direction": ("hessian",),
     "cotangent": ("vjp", "hessian"),
-    "loss": ("gradient", "hessian", "fit"),
-    "data": ("gradient", "hessian", "fit"),
-    "confidence": ("sobol", "morris", "dgsm"),
+    "loss": ("gradient", "hessian", "fit", "profile"),
+    "data": ("gradient", "hessian", "fit", "profile"),
+    "confidence": ("sobol", "morris", "dgsm", "profile"),
     "quantiles": ("bands",),
-} | dict.fromkeys(("bounds", "scale", "max_iterations", "priors"), ("fit",))
+} | dict.fromkeys(("bounds", "scale", "max_iterations", "priors"), ("fit", "profile"))
 
 
 def _terms(value: Any) -> Any:
@@ -139,7 +140,7 @@ class Analysis(Spec):
         description="For each member: trajectories only, their Jacobian, its product with a"
         " cotangent, a loss with its gradient or Hessian, normalised local sensitivities, or a"
         " fit. For the whole ensemble: Sobol indices, Morris effects, derivative-based measures,"
-        " or bands.",
+        " bands, or the profiles of the best fit.",
     )
     wrt: NamesOrNone | None = Field(
         default=None,
@@ -165,7 +166,7 @@ class Analysis(Spec):
         description="[wrt] or [member, wrt], for hessian: give only the product with this.",
         examples=[[1, 0, 0]],
     )
-    loss: Loss | None = Field(default=None, description="The loss, for gradient, hessian and fit.")
+    loss: Loss | None = Field(default=None, description="For gradient, hessian, fit and profile.")
     data: Annotated[dict[Name, _Data] | None, BeforeValidator(_with_whole_file)] = Field(
         default=None,
         max_length=limits.NAMES,
@@ -193,7 +194,7 @@ class Analysis(Spec):
     )
     confidence: _Share | None = Field(
         default=None,
-        description="Of the intervals of sobol, morris and dgsm. Default: 0.95.",
+        description="Of the intervals of sobol, morris, dgsm and profile. Default: 0.95.",
         examples=[0.9],
     )
     quantiles: list[_Share] | None = Field(

@@ -18,7 +18,7 @@ from .table_file import FromFile
 from .time import SaveRule, Time
 
 _NO_MODEL = Model.model_construct()
-_REQUIRED_BY = {"vjp": "cotangent", "gradient": "loss", "fit": "loss"}
+_REQUIRED_BY = {"vjp": "cotangent", "gradient": "loss", "fit": "loss", "profile": "loss"}
 _EXAMPLE: dict[str, Any] = {
     "model": {
         "states": {"x": 1, "y": 0, "z": 0},

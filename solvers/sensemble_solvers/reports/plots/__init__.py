@@ -14,12 +14,16 @@ from ...errors import SensembleError, quote, suggest
 from ...formats.atomic import atomic_file
 from ...result_data import ResultData
 from ..reading import MEASURES
-from . import derivatives, fits, indices, trajectories
+from . import derivatives, fits, indices, profiles, trajectories
 from .canvas import MOST_PANELS, Canvas, Picture
 
 _DOTS_PER_INCH = 110
 _DRAWINGS: dict[str, Callable[[Canvas], None]] = {
+    "interval": profiles.draw_profiles,
     "estimate": fits.draw_fit,
+    "covariance": derivatives.draw_covariance,
+    "hessian": derivatives.draw_hessian,
+    "hessian_product": derivatives.draw_hessian_product,
     **dict.fromkeys(MEASURES, indices.draw_indices),
     "quantiles": trajectories.draw_bands,
     "sensitivity": derivatives.draw_heat_map,
@@ -29,6 +33,7 @@ _DRAWINGS: dict[str, Callable[[Canvas], None]] = {
     "y": trajectories.draw_members,
 }
 """By default, that of the first of these arrays which the result has."""
+_BY_PARAMETER = ("gradient", "hessian", "hessian_product", "covariance", "interval")
 
 
 class Choice(NamedTuple):
@@ -51,7 +56,7 @@ def output_names(result: ResultData, array: str) -> list[str]:
     labels = result.labels
     if array == "estimate" and "fitted" in result:
         return labels.series
-    return [] if array.endswith("gradient") else labels.output
+    return [] if array.endswith("gradient") or array in _BY_PARAMETER else labels.output
 
 
 def parameter_names(result: ResultData, array: str) -> Sequence[str]:
@@ -59,7 +64,7 @@ def parameter_names(result: ResultData, array: str) -> Sequence[str]:
         return result.labels.entry
     if array in MEASURES:
         return result.labels.column
-    return result.labels.wrt if array in ("sensitivity", "jacobian", "gradient") else []
+    return result.labels.wrt if array in ("sensitivity", "jacobian", *_BY_PARAMETER) else []
 
 
 def choices(result: ResultData, labels: Sequence[str]) -> list[str]:

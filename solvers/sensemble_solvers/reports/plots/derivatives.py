@@ -1,4 +1,4 @@
-"""Derivatives: a heat map of each output's over time, or a gradient's entries."""
+"""Derivatives: a heat map of each output's over time, a gradient's entries, or a Hessian."""
 
 import warnings
 from collections.abc import Sequence
@@ -50,15 +50,50 @@ def draw_heat_map(canvas: Canvas) -> None:
     canvas.title(f"{head}: {whose}")
 
 
-def draw_gradient(canvas: Canvas) -> None:
-    rows, whose = _members(canvas, "gradient", is_pooled=True)
+def draw_hessian(canvas: Canvas) -> None:
+    rows, whose = _members(canvas, "hessian", is_pooled=True)
+    _matrix(canvas, "hessian", rows, "entry, with the diagonal scaled to 1")
+    canvas.title(f"Hessian: {whose}")
+
+
+def draw_covariance(canvas: Canvas) -> None:
+    best = int(np.argsort(as_numpy(canvas.result["loss"]))[0])
+    rows = canvas.some(canvas.members or [best], 1, "members")
+    _matrix(canvas, "covariance", np.array(rows), "correlation")
+    canvas.title(f"Correlations of the estimates: {canvas.member_name(rows[0])}")
+
+
+def _matrix(canvas: Canvas, name: str, rows: Any, meaning: str) -> None:
+    """Entries have unlike units, so each is divided by the roots of its two diagonal ones."""
+    with warnings.catch_warnings(action="ignore"):  # About members that failed.
+        matrix = np.nanmedian(rows_of(canvas.result, name, rows), axis=0)
+        own = np.sqrt(np.abs(np.diag(matrix)))
+        wrt = _largest(canvas, np.nan_to_num(own))
+        cells = np.where(matrix, np.clip(matrix / np.outer(own, own), -1, 1), 0)[np.ix_(wrt, wrt)]
+    names = [shortened(canvas.result.labels.wrt[at]) for at in wrt]
+    (panel,) = canvas.panels(1, 1, names)
+    sides = np.arange(len(wrt) + 1) - 0.5
+    mesh = panel.pcolormesh(sides, sides, cells, cmap="RdBu_r", vmin=-1, vmax=1)
+    panel.set_xticks(range(len(wrt)), names, rotation=90)
+    panel.set_yticks(range(len(wrt)), names)
+    panel.set_facecolor("#BBBBBB")
+    panel.invert_yaxis()
+    canvas.figure.colorbar(mesh, ax=panel, label=meaning)
+
+
+def draw_hessian_product(canvas: Canvas) -> None:
+    draw_gradient(canvas, "hessian_product", "Hessian times the direction")
+
+
+def draw_gradient(canvas: Canvas, name: str = "gradient", head: str = "Gradient") -> None:
+    rows, whose = _members(canvas, name, is_pooled=True)
     # NumPy's nanquantile takes the columns one by one, and a member fails as a whole.
-    gradient = rows_of(canvas.result, "gradient", rows)
+    gradient = rows_of(canvas.result, name, rows)
     known = gradient[~np.isnan(gradient).any(axis=1)]
     with np.errstate(invalid="ignore"):
         spread = np.quantile(known if len(known) else gradient, [0.025, 0.5, 0.975], axis=0)
     _entries(canvas, canvas.result.labels.wrt, *spread)
-    canvas.title(f"Gradient: {whose}" + ", and the middle 95%" * (len(rows) > 1))
+    canvas.title(f"{head}: {whose}" + ", and the middle 95%" * (len(rows) > 1))
 
 
 def draw_shared_gradient(canvas: Canvas) -> None:
