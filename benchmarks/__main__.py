@@ -9,7 +9,18 @@ import subprocess
 import sys
 
 PINNED = dict.fromkeys(
-    ("race", "stiff", "gradients", "arrays", "hessians", "precision", "nuts", "biology", "answers"),
+    (
+        "race",
+        "stiff",
+        "gradients",
+        "arrays",
+        "hessians",
+        "precision",
+        "nuts",
+        "biology",
+        "answers",
+        "profiles",
+    ),
     True,
 )
 PINNED |= dict.fromkeys(("collection", "sizes", "routing", "scaling", "service", "cluster"), False)

@@ -37,7 +37,8 @@ def test_jobs(name):
 
 
 def test_analyses():
-    indices, fit, shared, chaos = map(sensemble.run, blocks("docs/analyses.md", "yaml"))
+    indices, fit, shared, profile, chaos = map(sensemble.run, blocks("docs/analyses.md", "yaml"))
+    assert profile["interval"][0, 0] < 0.5 < profile["interval"][0, 1]
     assert shared["shared_estimate"] == pytest.approx([0.5], abs=0.03)
     assert (indices["total_order"].shape, fit["estimate"].shape) == ((3, 1, 2), (20, 2))
     assert "far above rtol" in chaos.warnings[0]
@@ -88,11 +89,16 @@ def test_the_theophylline_tutorial(tutorial):
 @needs("petab-problems")
 @pytest.mark.slow
 def test_200_starts_reach_the_best_known_likelihood_of_boehm(tutorial):
+    pytest.importorskip("numpyro")
     scope = tutorial("boehm", *(DATA / "petab-problems").glob("Boehm*/*"))
     fit, best = scope["fit"], scope["best"]
     assert fit["loss"][best] == pytest.approx(138.22, abs=0.005)
     assert scope["problem"].objective(fit["estimate"][best])[0] == pytest.approx(138.22, abs=0.005)
     assert fit.labels.series == ["pSTAT5A_rel", "pSTAT5B_rel", "rSTAT5A_rel"]
+    low, high = scope["profile"]["interval"].T
+    assert ((low <= fit["estimate"][best]) & (fit["estimate"][best] <= high)).all()
+    assert scope["draws"].std(axis=0).all()
+    assert scope["problem"].objective(scope["draws"][-1])[0] < 138.22 + 20
 
 
 @pytest.mark.slow

@@ -137,7 +137,7 @@ class Descent:
             # A step far uphill tells of curvature elsewhere.
             is_near = (gained > -10 * promised) & ~is_sent
             change = np.where(is_near[:, None], new_gradient - gradient, np.nan)
-            # Gauss-Newton's model lacks the residuals' own curvature, and crawls where that matters.
+            # Gauss-Newton's model lacks the residuals' own curvature, and can crawl without it.
             is_learnt = ~(objective.has_jacobian & (gained > _LARGE_GAIN))
             learnt = _bfgs(curvature, step, change)[is_learnt]
             best.curvature[rows[is_learnt]] = trial.curvature[is_learnt] = learnt

@@ -127,9 +127,12 @@ class Objective:
 
     def information(self, rows: Any, point: Point) -> Any:
         """The curvature that standard errors come from: Gauss-Newton's, Fisher's or the Hessian."""
-        if self.is_likelihood:
-            return self.at(rows, point.place, is_fisher=True).curvature
-        return point.curvature if self.has_jacobian else self._hessian(rows, point)
+        if not self.is_likelihood:
+            return point.curvature if self.has_jacobian else self._hessian(rows, point)
+        fisher = self.at(rows, point.place, is_fisher=True).curvature
+        # Fisher's lacks the residuals' own curvature, which can be nearly all of a direction's.
+        hessian = self._hessian(rows, point) if self.is_smooth_likelihood else np.nan * fisher
+        return np.where(np.isfinite(hessian).all(axis=(1, 2), keepdims=True), hessian, fisher)
 
     def _hessian(self, rows: Any, point: Point) -> Any:
         """It is NaN at a kink, where the gradient changes by more than the Hessian says."""

@@ -10,6 +10,7 @@ from ...engines import ENGINES
 from ...errors import JobError
 from ...lowering import Task
 from ...lowering.importers.petab.expansion import Experiments
+from ...lowering.model.equations import lower_equations
 from ...lowering.second_order import with_second_derivatives
 from ...progress import Monitor
 from ...result import Result
@@ -53,6 +54,7 @@ class _EverySave(Experiments):
 class Solves:
     def __init__(self, task: Task, monitor: Monitor, result: Result) -> None:
         """The task was selected. What solving costs is added to `result`."""
+        self._given = task
         if isinstance(layout := task.layout, Experiments) and not task.problem.objective:
             every = _EverySave(*(getattr(layout, field.name) for field in fields(layout)))
             task = replace(task, origin=replace(task.origin, layout=every))
@@ -77,8 +79,11 @@ class Solves:
         """None where second derivatives are not derived, or the engine cannot run them."""
         result = self._result
         engine, device = ENGINES[result.route.engine], result.route.device
+        if not (task := self._given).problem.objective:
+            outline = replace(task.outline, is_adjoint_fit=True)
+            task = replace(task, outline=outline, equations=lower_equations(outline))
         try:
-            task = with_second_derivatives(self._task)
+            task = with_second_derivatives(task)
         except JobError:
             return None
         task = fitted_task(select(task, rows, result.transfers), values)

@@ -31,7 +31,8 @@ def uncertainty(objective: Objective, best: Point, curvature: Any) -> tuple[Any,
         counts = np.count_nonzero(root_weights(objective.task, best.arrays["y"]), axis=(1, 2))
         spare = counts[rows] - is_free.sum(axis=1)
         faint = scatter = np.where(spare > 0, 2 * best.loss[rows] / spare, np.nan)
-    least = min((100 * rtol) ** 2 if objective.has_jacobian else 100 * rtol, _WEAK / 10)
+    is_product = objective.has_jacobian and not objective.is_smooth_likelihood
+    least = min((100 * rtol) ** 2 if is_product else 100 * rtol, _WEAK / 10)
     curvature = np.where(is_free[:, :, None] & is_free[:, None, :], curvature, 0)
     is_free &= np.isfinite(curvature).all(axis=(1, 2))[:, None]
     own = np.where(is_free, np.diagonal(curvature, axis1=1, axis2=2), 0)
@@ -63,7 +64,7 @@ def _covariance(
 
     is_open = is_flat | (values < _WEAK) & (spreads > sizes[:, :, None] ** 2).any(axis=1)
     linked = np.abs((vectors * is_open[:, None, :]) @ vectors.swapaxes(1, 2)) > _LEAST_SHARE
-    # An unstable system makes many directions weak beside a steep one, and yet ties no two together.
+    # In an unstable system many directions are weak beside a steep one, with no two tied.
     errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
     is_tied = (np.abs(covariance) > _TIED * outer(errors)).sum(axis=2) > 1
     is_named = np.diagonal(linked, axis1=1, axis2=2) & is_tied | is_boundless
