@@ -80,7 +80,7 @@ class Solves:
         result = self._result
         engine, device = ENGINES[result.route.engine], result.route.device
         if not (task := self._given).problem.objective:
-            outline = replace(task.outline, is_adjoint_fit=True)
+            outline = task.outline._replace(is_adjoint_fit=True)
             task = replace(task, outline=outline, equations=lower_equations(outline))
         try:
             task = with_second_derivatives(task)

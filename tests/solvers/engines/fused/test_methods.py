@@ -32,7 +32,7 @@ def step_errors(name, lengths, theta):
     code = VectorCode("float64", len(STARTS))
 
     def body():
-        system = System(Environment(code, lower(job).problem))
+        system = System(Environment(code, lower(job).problem, False))
         table, y, between = Array(code.arguments, 0, code.real), system.array(), system.array()
         t, length, y[0] = table[0], table[1], table[2]
         system.env.direction.value, system.env.origin.value = code.number(1), code.number(0)
