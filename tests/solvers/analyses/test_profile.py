@@ -68,8 +68,12 @@ def test_a_product_has_open_ends():
 
 
 def test_a_better_optimum_is_warned_of():
-    job = line("((y - 1)^2 - 1)^2/8 + y/40", one_state("0*a", 2, a=1), wrt=["y"], data=None)
-    assert "found a better optimum" in sensemble.run(job).warnings[0]
+    """The fit starts at the bottom of the higher of two wells, with a low ridge between them."""
+    _, _, higher = np.sort(np.roots([4, 0, -4, 0.2])) + 10
+    job = line("((y - 10)^2 - 1)^2/8 + y/40", one_state("0*a", higher, a=1), wrt=["y"], data=None)
+    result = sensemble.run(job)
+    assert result["estimate"].item() == pytest.approx(higher)
+    assert "found a better optimum" in result.warnings[0]
 
 
 def test_tables_datasets_and_pictures():
