@@ -49,6 +49,10 @@ class Descent:
         self.slight = 0.0
         """A gain that is not worth a step, even if the solver's error would not hide it."""
         self._sent = np.full(objective.start.shape, np.nan)
+        self._curvature = self.best.curvature
+        """The model's. Units are chosen by `best`'s, which a Jacobian gives more reliably."""
+        if objective.is_smooth_likelihood:
+            self._curvature = self._curvature.copy()
 
     def run(
         self, rows: Any, hessian: Any, most_iterations: int, report: Callable[[int], None]
@@ -85,6 +89,7 @@ class Descent:
     def begin(self, rows: Any, hessian: Any = None) -> None:
         """BFGS starts from the Hessian, where that is known."""
         self.ending[rows], self._radius[rows], self._calm[rows] = GOING, _FIRST_RADIUS, 0
+        self._curvature[rows] = self.best.curvature[rows]
         if not self._objective.has_jacobian:
             _, slopes = _flattened(self.best.loss[rows], self.best.gradient[rows])
             steepness = np.abs(slopes).max(axis=1) / _FIRST_RADIUS
@@ -104,7 +109,7 @@ class Descent:
 
     def _iterate(self, rows: Any) -> None:
         best, objective, radius = self.best, self._objective, self._radius[rows]
-        place, loss, gradient, curvature = (part[rows] for part in best[:4])
+        place, loss, gradient, curvature = (part[rows] for part in (*best[:3], self._curvature))
         size = felt = np.abs(loss)
         slight: Any = self.slight
         if objective.is_likelihood:
@@ -133,15 +138,15 @@ class Descent:
         shrunk = np.where(self.is_patient[rows], 0.8 * radius, shrunk)
         radius = np.minimum(np.where(kept >= 0.25, grown, shrunk), _LARGEST_RADIUS)
         self._radius[rows] = np.where(is_sent, _FIRST_RADIUS, radius)
+        best.take(rows, trial, np.where(is_sent, np.isfinite(new_loss), is_better))
         if not objective.has_jacobian or objective.is_smooth_likelihood:
             # A step far uphill tells of curvature elsewhere.
             is_near = (gained > -10 * promised) & ~is_sent
             change = np.where(is_near[:, None], new_gradient - gradient, np.nan)
             # Gauss-Newton's model lacks the residuals' own curvature, and can crawl without it.
-            is_learnt = ~(objective.has_jacobian & (gained > _LARGE_GAIN))
-            learnt = _bfgs(curvature, step, change)[is_learnt]
-            best.curvature[rows[is_learnt]] = trial.curvature[is_learnt] = learnt
-        best.take(rows, trial, np.where(is_sent, np.isfinite(new_loss), is_better))
+            is_fresh = (objective.has_jacobian & (gained > _LARGE_GAIN))[:, None, None]
+            learnt = _bfgs(curvature, step, change)
+            self._curvature[rows] = np.where(is_fresh, trial.curvature, learnt)
         self.iterations[rows] += 1
 
         # The solver's error hides a gain below `noise`, and a move below `blur`.
