@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from sensemble_solvers.engines import recompiles
 from tests.postgresql import PostgreSQL, find_programs
 from tests.servers import KEYS, Server
 from tests.ways import ways
@@ -31,6 +32,12 @@ def private_settings(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("SENSEMBLE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_compiles():
+    """Tests of one model with other numbers are no loop that compiles at every turn."""
+    recompiles._history.clear()
 
 
 @pytest.fixture(scope="session")

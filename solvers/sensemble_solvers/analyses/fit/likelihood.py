@@ -25,10 +25,10 @@ def likelihood(task: Task, y: Any, jacobian: Any, is_fisher: bool) -> tuple[Any,
         slopes[at] += moved_by(compute([expression])[0], jacobian[:, :, output])
     by_rest = np.where(is_reached[..., None], slopes[-1], 0)
     loss = np.where(is_reached, compute([residuals.rest])[0], 0).sum(axis=1)
-    gradient, curvature, of_noise, by_noises = by_rest.sum(axis=1), 0.0, 0.0, 0.0
-    of_absolutes: Any = 0.0
+    gradient = by_rest.sum(axis=1)
+    curvature = of_noise = by_noises = of_absolutes = np.zeros(())
     for at, (*own, power) in enumerate(misfits):
-        present, weight, residual = compute(own)  # type: ignore[arg-type]
+        present, weight, residual = compute(own)
         is_there = (is_reached & (present != 0) & (weight != 0))[..., None]
         weight, residual = (np.asarray(x)[..., None] for x in (weight, residual))
         root = weight ** (1 / power)
@@ -47,7 +47,7 @@ def likelihood(task: Task, y: Any, jacobian: Any, is_fisher: bool) -> tuple[Any,
         if power == 2:
             curvature = curvature + 2 * _gram(by_mean)
         elif residuals.rest is ZERO:  # Nothing says how large the noise is.
-            of_absolutes = np.nan
+            of_absolutes = np.array(np.nan)
         elif "data" in misfits[at].residual.kinds:
             of_absolutes = of_absolutes + _gram(by_mean)
     if is_fisher:

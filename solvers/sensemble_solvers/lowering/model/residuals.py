@@ -65,7 +65,8 @@ def read_loss(
     is_read = is_whole and is_small and not (squares or is_adjoint)
     misfits, rest = read_misfits(terms, wrt) if is_read else ([], ZERO)
 
-    roots = [x for part in (*squares, *misfits) for x in part[:3]] + [rest]
+    roots = [x for square in squares for x in square] + [rest]
+    roots += [x for each in misfits for x in (each.present, each.weight, each.residual)]
     roots += [each.fitted for each in comparisons]
     every = (*outputs, *(piece for piece in _pieces(roots, outputs) if piece not in outputs))
     stored = {output: symbol("stored", at) for at, output in enumerate(every)}
