@@ -15,6 +15,7 @@ PINNED = dict.fromkeys(
         "gradients",
         "arrays",
         "hessians",
+        "equations",
         "precision",
         "nuts",
         "biology",

@@ -79,14 +79,18 @@ class Contest:
 
     def run(self, contenders):
         entries = [self.best_entry(contender) for contender in contenders]
-        for entry, taken in zip(entries, medians := medians_of(entries), strict=True):
+        self.show(self.name, entries, medians_of(entries))
+        return entries
+
+    @staticmethod
+    def show(name, entries, medians):
+        for entry, taken in zip(entries, medians, strict=True):
             print(
-                f"| {self.name} | {entry.contender.name} | {entry.configuration}"
+                f"| {name} | {entry.contender.name} | {entry.configuration}"
                 f" | {entry.tolerance:.1e} | {entry.error:.1e} | {taken:,.2f}"
                 f" | {taken / medians[0]:.1f} |",
                 flush=True,
             )
-        return entries
 
 
 def medians_of(entries):

@@ -13,13 +13,7 @@ import numpy as np
 
 import sensemble
 
-UNSUPPORTED = {
-    "CSymbolDelay": "delay",
-    "EventWithDelay": "events with a delay",
-    "AlgebraicRule": "algebraic rules",
-    "FastReaction": "fast reactions",
-    "fbc": "fbc",
-}
+UNSUPPORTED = {"FastReaction": "fast reactions", "fbc": "fbc"}
 FEATURES = {
     "reactions": {"Reaction"},
     "compartments of changing size": {"NonConstantCompartment"},
@@ -37,6 +31,9 @@ FEATURES = {
     "time, avogadro, rateOf": {"CSymbolTime", "CSymbolAvogadro", "CSymbolRateOf"},
     "events": {"EventNoDelay"},
     "event priorities": {"EventPriority"},
+    "events with a delay": {"EventWithDelay"},
+    "delay": {"CSymbolDelay"},
+    "algebraic rules": {"AlgebraicRule"},
     "comp submodels": {"comp:Submodel"},
 }
 

@@ -26,6 +26,8 @@ class Family:
     peaks: Callable | None = None
     """From the parameters, the times of peaks that are too narrow for a grid."""
     is_stiff: bool = False
+    is_steady: bool = False
+    has_adjoint: bool = True
 
     def members(self, count, seed=0):
         """In chunks. Fewer members are the first of more, so a small sweep is part of a large."""
@@ -33,6 +35,7 @@ class Family:
             random = Random([zlib.crc32(self.name.encode()), seed, first])
             parameters, saves = self.draw(random), np.full((CHUNK, SAVES), float(self.end))
             saves[:, :-1] *= np.sort(random.generator.random((CHUNK, SAVES - 1)))
+            saves = saves[:, -1:] if self.is_steady else saves
             yield Members(self, parameters, saves)[: count - first]
 
 
@@ -60,7 +63,9 @@ class Members:
                 "columns": list(self.parameters),
                 "tensor": np.column_stack([*self.parameters.values()]),
             },
-            "time": {"end": self.family.end, "save": self.saves},
+            "time": {"steady": True}
+            if self.family.is_steady
+            else {"end": self.family.end, "save": self.saves},
             **fields,
         }
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from .family import SAVES
+from .kinds import FAMILIES as BEYOND_PEERS
 from .measure import BOUND
 from .sweep import FAMILIES, KINDS, TOLERANCES, sweep
 
@@ -72,7 +73,10 @@ def _table(found, kinds, tolerances):
     head = ["family", *kinds, f"past {BOUND}", "failed", "saves left out"]
     rows = []
     for name, scores in found.items():
-        worst = (" / ".join(_figure(scores[k, rtol].worst) for rtol in tolerances) for k in kinds)
+        worst = (
+            " / ".join(_figure(scores[k, rtol].worst) for rtol in tolerances if (k, rtol) in scores)
+            for k in kinds
+        )
         past, failed = (sum(getattr(s, n) for s in scores.values()) for n in ("past", "failed"))
         loosest = scores[kinds[0], max(tolerances)]
         share = f"{loosest.left_out / loosest.members / SAVES:.1%}" if loosest.left_out else ""
@@ -89,7 +93,7 @@ def _table_of_peers(asked):
         return _figure(score.worst) + f" ({notes})" * bool(notes)
 
     rows, (rtol, *_) = [], (1e-6,) if asked.rtol is TOLERANCES else asked.rtol
-    for family in map(FAMILIES.get, asked.families):
+    for family in (FAMILIES[name] for name in asked.families if FAMILIES[name] not in BEYOND_PEERS):
         counts, solver = {"states": asked.peers}, {"engine": asked.engine, "method": asked.method}
         ours = sweep(family, counts, [rtol], asked.seed, **solver)["states", rtol]
         theirs = (score_of(peer, family, asked.peers, rtol, asked.seed) for peer in PEERS.values())

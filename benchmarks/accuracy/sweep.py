@@ -7,11 +7,11 @@ import numpy as np
 import sensemble
 from sensemble_solvers.devices import as_numpy
 
-from . import jumping, smooth
+from . import jumping, kinds, smooth
 from .family import CHUNK
 from .measure import ATOL_PER_RTOL, Score, Truth
 
-FAMILIES = {family.name: family for family in (*jumping.FAMILIES, *smooth.FAMILIES)}
+FAMILIES = {family.name: family for group in (jumping, smooth, kinds) for family in group.FAMILIES}
 TOLERANCES = (1e-4, 1e-6, 1e-9)
 
 
@@ -55,7 +55,9 @@ def sweep(family, counts, tolerances=TOLERANCES, seed=0, **solver):
     for chunk, members in enumerate(family.members(max(counts.values()), seed)):
         whole = Truth(members)
         for kind, count in counts.items():
-            if (left := count - chunk * CHUNK) <= 0:
+            if (left := count - chunk * CHUNK) <= 0 or (
+                kind == "adjoint" and not family.has_adjoint
+            ):
                 continue
             truth = whole if left >= len(members) else Truth(members[:left])
             for rtol in tolerances:

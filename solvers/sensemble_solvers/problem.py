@@ -33,6 +33,7 @@ from .symbolic.graph import (
     where,
 )
 from .symbolic.numeric import NOT_SMOOTH
+from .symbolic.past import HISTORY, HISTORY_SEED
 from .symbolic.probes import probing_tangents
 
 _POLYNOMIAL = frozenset({"add", "subtract", "multiply", "negative"})
@@ -42,6 +43,12 @@ SHARED_GRADIENT = "shared_gradient"
 HALT, TIMER, DUE = range(3)
 """The discrete variables that engines read: a status that ends the member unless it is 0, the time
 of the next timed jump times the direction, and whether to jump (again) before the next step."""
+AT_REST = -1
+"""In place of such a status: nothing will change any more, so the member is as at its end."""
+ENDLESS = 1e18
+"""The span of a member that runs until it is steady."""
+ALGEBRAIC, DELAYS, NOISE, STEADY = "algebraic equations", "delay()", "noise", "steady states"
+"""The kinds of equation that not every engine and method takes."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,41 @@ class Jumps:
     direction: Expr
     delays: tuple[Expr, ...]
     """By how much a root comes later for a unit of its argument. `moment` takes these as fixed."""
+    slopes: tuple[Expr, ...] = ()
+    """The states' own by the time, if some of the rates are algebraic."""
+
+
+@dataclass(frozen=True)
+class Recall:
+    """What an engine keeps for `symbolic.past`."""
+
+    states: tuple[int, ...]
+    """The state behind each row."""
+    readers: int
+    """How many of the `locate` operations differ."""
+    level: int
+    """A discrete variable. A jump that leaves it finite is marked, with that level."""
+    instant: int | None
+    """A state that has the derivative of that jump's time."""
+    first_level: int
+    """Of the mark at the start."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """dy = f dt + Σ g[k] dW[k], in Itô's sense."""
+
+    sources: tuple[tuple[tuple[int, Expr], ...], ...]
+    """For each k, the entries of g[k] that are not 0, each with its state."""
+    is_additive: bool
+    commutes: bool
+    """Whether (∂g[j]/∂y) g[k] = (∂g[k]/∂y) g[j], for all j and k."""
+    inputs: tuple[int, ...]
+    """The step; and 24 bits each of the seed, low and high, and of the path's number."""
+
+    @property
+    def factors(self) -> list[Expr]:
+        return [factor for source in self.sources for _, factor in source]
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +151,18 @@ class Problem:
     """The size of each array that all members read one copy of."""
     shared: tuple[int, ...] = ()
     """Those of them by which the objective's gradient is wanted, summed over the members."""
+    algebraic: tuple[int, ...] = ()
+    """The states whose rate is kept at 0, in place of being their slope. To first order it is the
+    distance from the state to its consistent value. A jump at the start makes them consistent."""
+    recall: Recall | None = None
+    noise: Noise | None = None
+    is_steady: bool = False
+    """A jump ends each member that is `AT_REST`."""
+
+    @property
+    def kinds(self) -> list[str]:
+        has = self.algebraic, self.recall, self.noise, self.is_steady
+        return list(itertools.compress((ALGEBRAIC, DELAYS, NOISE, STEADY), has))
 
     @property
     def roots(self) -> list[Expr]:
@@ -118,7 +172,7 @@ class Problem:
         if jumps := self.jumps:
             roots += [*jumps.initial, *jumps.states, *jumps.discrete]
             roots += [jumps.crossed, jumps.ahead, jumps.may_hide]
-        return roots
+        return roots + (self.noise.factors if self.noise else [])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -127,6 +181,9 @@ class Problem:
             self.objective and self.objective.data_count,
             self.jumps and len(self.jumps.initial),
         ]
+        sizes += [self.algebraic, self.recall]
+        if noise := self.noise:
+            sizes += [noise.inputs, [[row for row, _ in source] for source in noise.sources]]
         wrt = hashlib.sha256(np.array(self.wrt, np.int64).tobytes()).hexdigest()
         return f"{sizes}{self.common}{self.shared}{wrt}{fingerprint(self.roots)}"
 
@@ -184,6 +241,7 @@ class Problem:
     def tangents(self, roots: Sequence[Expr]) -> tuple[Expr, ...]:
         """Along `state_seed` and `input_seed`, whose one further entry moves the shared arrays."""
         seeds = {y: twin("state_seed", y) for y in self.states} | self.directions.seeds
+        seeds[HISTORY] = HISTORY_SEED
         amount = symbol("input_seed", len(self.wrt))
         return filled(probing_tangents(roots, seeds, self.shared_leaves, amount), roots)
 

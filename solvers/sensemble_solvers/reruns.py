@@ -97,7 +97,8 @@ def remember(request: Request, job: Job, task: Task, route: Route) -> None:
     rows = task.members.size * task.layout.count
     is_small = rows <= _MOST_ROWS and rows * task.solved_numbers <= _MOST_NUMBERS
     is_plain = task.kind in _KINDS and not (job.records or job.solver.verify)
-    is_plain &= not (task.outline.shapes or task.held or task.equations.end)
+    is_plain &= not (task.outline.shapes or task.held or task.equations.end or task.problem.noise)
+    is_plain &= not (job.ensemble and job.ensemble.replicates > 1)
     is_listed = not task.members.generated and not task.operands.resident
     if is_small and is_plain and is_listed and (route.engine, route.device) == DEFAULT_PLACE:
         kept = _kept.get(request.key, _Kept)

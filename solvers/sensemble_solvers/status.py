@@ -12,6 +12,9 @@ class Status(IntEnum):
     NOT_FINITE = 4
     INVALID_INPUT = 5
     TOO_MANY_EVENTS = 6
+    NOT_STEADY = 7
+    INCONSISTENT = 8
+    OUT_OF_ROOM = 9
 
 
 FIRST_FAILURE = Status.STEP_LIMIT
@@ -33,15 +36,35 @@ _EXPLANATIONS = {
         " t_final or, if the member got to the end, in its outputs and its loss.",
     ),
     Status.INVALID_INPUT: (
-        "had a parameter, an initial value or a dose that is not valid",
+        "had a parameter, an initial value, a dose or a delay that is not valid",
         "Check those rows of the ensemble. Values must be finite, a dose's every above 0, its"
-        " duration not negative and its count whole.",
+        " count whole, and a duration or a delay not negative.",
     ),
     Status.TOO_MANY_EVENTS: (
         "met events or switches that came ever faster",
         "Something chatters near t_final. Give it a dead band, a stop, or a smooth form with tanh.",
     ),
+    Status.NOT_STEADY: (
+        "reached no steady state, or one that is unstable or has no derivative",
+        "Solve one of them over a span, to see whether it oscillates or grows. If it only settles"
+        " slowly, raise solver.max_steps. A rate constant of 0 may have to be left out of wrt.",
+    ),
+    Status.INCONSISTENT: (
+        "found no solution of the algebraic equations, at the start or after a jump",
+        "Give the algebraic states initial values that are closer to one, and check that one"
+        " exists at t_final.",
+    ),
+    Status.OUT_OF_ROOM: (
+        "had more delayed events waiting, or needed a longer history, than there is room for",
+        "For events, raise solver.max_pending. For delay(), loosen the tolerances, or shorten wrt.",
+    ),
 }
+
+
+def of_steady_solve(xp: Any, status: Any) -> Any:
+    """A solution that oscillates or grows ends at some other limit."""
+    is_unsettled = (status >= Status.STEP_LIMIT.value) & (status <= Status.NOT_FINITE.value)
+    return xp.where(is_unsettled, Status.NOT_STEADY.value, status).astype(status.dtype)
 
 
 def count_failures(xp: Any, status: Any) -> Any:
@@ -59,7 +82,7 @@ def explain_failures(counts: Any, members: int) -> list[str]:
         f"{count:,} of {members:,} members {cause} (status {code.value}; the first is"
         f" member {first}). {remedy}"
         for (code, (cause, remedy)), (count, first) in zip(
-            _EXPLANATIONS.items(), counts, strict=True
+            _EXPLANATIONS.items(), counts, strict=False
         )
         if count
     ]

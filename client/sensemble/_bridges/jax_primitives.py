@@ -79,7 +79,7 @@ def _batch_solve(arrays: Any, axes: Any, *, function: JobFunction, kind: str) ->
     """A batch of ensembles is one larger ensemble, unless each has its own shared values or sum."""
     size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
     stacked = [_leading(array, axis, size) for array, axis in zip(arrays, axes, strict=True)]
-    if function.has_records or (function.shared and (kind == "vjp" or axes[-1] is not None)):
+    if function.has_own_rows or (function.shared and (kind == "vjp" or axes[-1] is not None)):
         found = jax.lax.map(lambda own: solve(function, kind, *own), stacked)
         return found, [0] * len(found)
     merged = [array.reshape(-1, *array.shape[2:]) for array in stacked]

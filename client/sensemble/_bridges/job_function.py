@@ -60,7 +60,12 @@ class JobFunction:
         self.gives_status = status
         self.client, self.solver, self._mode = client, given.solver, given.analysis.mode
         self._parts = {name: getattr(given, name) for name in given.model_fields_set - {"keep"}}
-        self.gives_loss, self.has_records = bool(loss or given.petab), bool(given.records)
+        self.gives_loss = bool(loss or given.petab)
+        self.has_own_rows = bool(given.records or given.model.noise)
+        """Whether a row's place says which subject it is, or which path."""
+        if given.ensemble and given.ensemble.replicates > 1:
+            reason = "the function's argument has the members. Repeat its rows instead."
+            raise JobError("ensemble.replicates", reason)
         if loss and not (given.analysis.loss or given.petab):
             raise JobError("analysis.loss", "it is missing. Add it, or leave out loss=True.")
         if given.solver.verify:

@@ -71,7 +71,7 @@ class _OfMembers(_Function):
             for x, axis in zip((values, *rest), axes[1:], strict=True)
             if torch.is_tensor(x)
         ]
-        if mapped.has_records or is_summed or axes[1] is not None:
+        if mapped.has_own_rows or is_summed or axes[1] is not None:
             each = [cls.call(mapped, *own, *options) for own in zip(*stacked, strict=True)]
             found = tuple(map(torch.stack, zip(*each, strict=True)))
         else:

@@ -15,6 +15,8 @@ from ..spaces import JaxSpace
 
 def select(task: Task, rows: NDArray[Any], transfers: devices.Transfers) -> Task:
     task = with_table(task, task.members.names, columns_of(task, rows, transfers))
+    if task.problem.noise:
+        task = replace(task, paths=task.paths(rows).take)
     if (v := task.direction) is not None:
         task = task.along(entries_of(v, (rows if v.ndim > 1 else np.arange(len(v)),), transfers))
     if elsewhere := {n: a for n, a in task.held.items() if not isinstance(a, np.ndarray)}:

@@ -1,5 +1,6 @@
 """All that the host needs to know of how the members ended."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -42,7 +43,8 @@ def total(tallies: Iterable[Tally]) -> Tally:
         members, stiff = members + each.members, stiff + each.stiff
         steps += each.members * each.mean_steps
         if failures and each.failures:
-            pairs = zip(failures, each.failures, strict=True)
+            # A span that an earlier release stored has fewer causes.
+            pairs = itertools.zip_longest(failures, each.failures, fillvalue=[0, 0])
             failures = [[a[0] + b[0], (a if a[0] else b)[1]] for a, b in pairs]
         else:
             failures = failures or each.failures

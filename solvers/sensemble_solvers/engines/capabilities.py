@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .. import devices
+from .. import devices, limits
 from ..errors import JobError, quote, suggest
 from ..lowering import Task
+from ..problem import DELAYS, NOISE, Problem
 
 _BOTH_PRECISIONS = ("float32", "float64")
 _PLATFORMS = {"cpu": "the cpu", "gpu": "an NVIDIA card", "tpu": "a TPU", "metal": "Metal"}
@@ -25,6 +27,8 @@ class Capabilities:
     most_discrete_variables: float = math.inf
     has_arrays: bool = False
     """It takes a model whose arrays are too large to unroll."""
+    has_history: bool = False
+    """It has room for each member's, which `delay` reads."""
     has_lanes: bool = False
     """Each of the host's threads solves several members in the time of one."""
     obstacle: str | None = None
@@ -39,6 +43,8 @@ class Declarations(ABC):
     stiff_methods: ClassVar[tuple[str, ...]]
     unrolled_methods: ClassVar[tuple[str, ...]] = ()
     """Those that take no large arrays."""
+    kinds: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """The methods that take each of `Problem.kinds`. It has none for a kind that is not listed."""
     modes: ClassVar[tuple[str, ...]]
     platforms: ClassVar[tuple[str, ...] | None] = ("cpu", "gpu")
     """None stands for any that JAX has."""
@@ -68,6 +74,11 @@ class Declarations(ABC):
         """Whether its stiff methods can take the Jacobian of a model with large arrays."""
         return True
 
+    def methods_for(self, problem: Problem) -> list[str]:
+        """A method for noise takes no other model."""
+        own = [m for m in self.methods if problem.noise or m not in self.kinds.get(NOISE, ())]
+        return [m for m in own if all(m in self.kinds.get(kind, ()) for kind in problem.kinds)]
+
     def runs_on(self, device: str) -> bool:
         return self.platforms is None or devices.platform_of(device) in self.platforms
 
@@ -77,6 +88,7 @@ def refusal(engine: Declarations, task: Task, device: str, mode: str | None) -> 
     return (
         _of_device(engine, task, device)
         or _of_method(engine, task)
+        or _of_kinds(engine, task, device)
         or _of_arrays(engine, task, device)
         or _of_size(engine, task, device, mode)
     )
@@ -118,6 +130,31 @@ def _of_method(engine: Declarations, task: Task) -> JobError | None:
     if task.job.analysis.kind == "jacobian" and mode == "adjoint":
         reason = "a whole Jacobian is computed forward. Leave mode on auto, or use kind vjp."
         return JobError("analysis.mode", reason)
+    return None
+
+
+def _of_kinds(engine: Declarations, task: Task, device: str) -> JobError | None:
+    problem, method = task.problem, task.job.solver.method
+    kinds = " and ".join(problem.kinds) or f"a model without {NOISE}"
+    if not (methods := engine.methods_for(problem)):
+        return JobError("solver.engine", f"{engine.name} has no method for {kinds}. {_REMEDY}")
+    if method not in ("auto", *methods):
+        reason = f"{method} is not for {kinds}. Use {', '.join(methods)} or auto."
+        return JobError("solver.method", reason)
+    if problem.recall and not engine.capabilities(device).has_history:
+        return JobError("solver.device", f"{DELAYS} runs only on the cpu so far. Use that.")
+    if problem.recall and problem.has_derivatives and task.job.analysis.mode == "adjoint":
+        return JobError("analysis.mode", f"{DELAYS} has no adjoint yet. Leave mode on auto.")
+    kept = len(problem.recall.states) * (1 + len(problem.wrt)) if problem.recall else 0
+    if kept > limits.DELAYED_COMPONENTS:
+        reason = f"{DELAYS} would keep {kept:,} states and derivatives, and the limit is"
+        return JobError("analysis.wrt", f"{reason} {limits.DELAYED_COMPONENTS:,}. List fewer.")
+    if noise := problem.noise:
+        needs = {"sra1": (noise.is_additive, "that depends on no state")}
+        needs["milstein"] = noise.commutes, "whose sources commute"
+        if method in needs and not needs[method][0]:
+            reason = f"{method} is for noise {needs[method][1]}. Use euler, or auto."
+            return JobError("solver.method", reason)
     return None
 
 

@@ -13,7 +13,7 @@ from ..devices import Transfers
 from ..errors import JobError
 from ..lowering import Task
 from ..memo import Memo, Waiting
-from ..problem import Batch
+from ..problem import DELAYS, Batch
 from ..records import Record
 from ..result import Route
 from ..spaces import HostSpace
@@ -181,6 +181,8 @@ def explicit_method(task: Task, high_order: str | None) -> tuple[str, list[str]]
     """The job's method; for `auto`, `high_order` where that pays. With reasons."""
     if task.job.solver.method != "auto":
         return task.job.solver.method, []
+    if task.problem.recall:
+        return "tsit5", ["tsit5: its dense output serves as the history"]
     if task.problem.has_roots or task.outline.inputs:
         return "tsit5", ["tsit5: its few stages take less work among roots and the kinks of inputs"]
     if task.problem.has_array_kinks:
@@ -198,5 +200,7 @@ def mode_by_size(task: Task, most_forward: int) -> tuple[str | None, list[str]]:
         return "adjoint", ["adjoint: it gives the gradient by shared arrays"] * (mode == "auto")
     if not count or mode != "auto":
         return mode if count else None, []
+    if task.problem.recall:
+        return "forward", [f"forward: {DELAYS} has no adjoint"]
     mode = "adjoint" if task.problem.objective and count > most_forward else "forward"
     return mode, [f"{mode}: the cheaper mode for this analysis with {count} in wrt"]

@@ -17,6 +17,8 @@ _EXPRESSIONS = {
     "states": "model.states",
     "definitions": "model.definitions",
     "equations": "model.equations",
+    "history": "model.history",
+    "noise": "model.noise",
     "reactions": "model.reactions",
     "series": "model.doses",
     "events": "model.events",

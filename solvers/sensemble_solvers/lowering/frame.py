@@ -25,12 +25,14 @@ class Action(NamedTuple):
     """The rates are continuous across it, so the states gain nothing from its motion."""
     is_last: bool = False
     """The member ends with it."""
+    level: Expr = ZERO
+    """The order of the lowest derivative of the states that it can make jump."""
 
 
 class Frame:
     """A setting is a number of the job, such as a dose's amount, passed as one more input."""
 
-    def __init__(self, first_setting: int) -> None:
+    def __init__(self, first_setting: int, is_steady: bool = False) -> None:
         self._first_setting = first_setting
         self.settings: dict[str, Expr] = {}
         self.first_values = [ZERO] * (DUE + 1)
@@ -38,6 +40,9 @@ class Frame:
         self.requirements: list[Expr] = []
         """A member that does not meet these is invalid."""
         self.start = self.setting("start")
+        self.alarm = self.variable(ZERO) if is_steady else ZERO
+        """When a member that runs until it is steady is next looked at."""
+        self.span = self.alarm - self.start if is_steady else symbol("span")
 
     def setting(self, key: str) -> Expr:
         return self.settings.setdefault(

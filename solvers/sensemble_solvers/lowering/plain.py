@@ -41,7 +41,8 @@ def lower_plain(
     equations = lower_equations(found)
     schedule = lower_schedule(job.time, rows, operands)
     _require_fixed_saves(found, equations, schedule)
-    rtol = lower_rtol(job.solver, dtype)
+    _require_forward(equations, schedule)
+    rtol = lower_rtol(job.solver, dtype, job.time.steady)
     require_resolution(schedule, dtype, rtol)
     shapes = {name: declared.shapes.get(name, ()) for name in job.model.states}
     atol = lower_atol(job.solver, dtype, shapes)
@@ -84,6 +85,14 @@ def _require_fixed_saves(outline: Outline, equations: Equations, schedule: Sched
             "these times would move with the end, which has a derivative. List fixed times, or"
             " leave the end's parameters out of wrt.",
         )
+
+
+def _require_forward(equations: Equations, schedule: Schedule) -> None:
+    if schedule.direction < 0 and (equations.problem.recall or equations.problem.noise):
+        reason = (
+            f"it runs backward, and a model with {equations.problem.kinds[0]} only goes forward."
+        )
+        raise JobError("time", f"{reason} End after the start.")
 
 
 def _data(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .. import limits
 from ..errors import JobError
 from ..memo import cached_property
-from ..problem import Clock
+from ..problem import ENDLESS, Clock
 from ..spec import SaveRule, Time
 from .arrays import Operands, require_shape
 
@@ -85,6 +85,8 @@ class Schedule:
 
 def lower_schedule(time: Time, members: int, operands: Operands) -> Schedule:
     start, end = time.start, time.end
+    if time.steady:
+        return Schedule(start, start + ENDLESS, 1.0, np.array([start + ENDLESS]))
     if isinstance(end, str):
         return _with_free_end(time, members, operands)
     if end is not None and not math.isfinite(end - start):

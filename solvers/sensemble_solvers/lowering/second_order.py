@@ -45,6 +45,9 @@ def with_second_derivatives(task: Task) -> Task:
             "second derivatives across the kinks of a large array, as of relu, are not yet derived."
             " Use a smooth function, such as softplus or tanh.",
         )
+    if task.problem.recall:
+        reason = "second derivatives are not yet derived for a model with delay()."
+        raise JobError("analysis.kind", f"{reason} Take differences of its gradient.")
     equations = replace(task.equations, problem=_differentiated(task.problem), is_second_order=True)
     return replace(task, equations=equations, atol=task.atol * 2)
 
@@ -76,7 +79,15 @@ def _differentiated(problem: Problem) -> Problem:
     )
     if jumps:
         after = filled(substitute(along(jumps.states), {x: x.args[0] for x in jumps.delays}), rates)
-        jumps = replace(jumps, states=(*jumps.states, *_saltated(problem, jumps, rates, after)))
+        slopes = [*jumps.slopes, *along(jumps.slopes)] or [*problem.rates, *rates]
+        jumps = replace(jumps, states=(*jumps.states, *_saltated(jumps, slopes, after)))
+    if noise := problem.noise:
+        count, factors = (
+            problem.state_count,
+            dict(zip(noise.factors, along(noise.factors), strict=True)),
+        )
+        sources = ((*own, *((row + count, factors[g]) for row, g in own)) for own in noise.sources)
+        noise = replace(noise, sources=tuple(sources))
     return replace(
         problem,
         input_count=weight.index + 1,
@@ -84,6 +95,8 @@ def _differentiated(problem: Problem) -> Problem:
         rates=(*problem.rates, *rates),
         objective=replace(objective, term=term, final=final),
         jumps=jumps,
+        algebraic=(*problem.algebraic, *(z + problem.state_count for z in problem.algebraic)),
+        noise=noise,
     )
 
 
@@ -107,17 +120,15 @@ def _exact_powers(roots: Sequence[Expr]) -> dict[Expr, Expr]:
     return found
 
 
-def _saltated(
-    problem: Problem, jumps: Jumps, rates: Sequence[Expr], after: Sequence[Expr]
-) -> Sequence[Expr]:
-    """`rates` are those of s, and `after` its values after a jump."""
+def _saltated(jumps: Jumps, slopes: Sequence[Expr], after: Sequence[Expr]) -> Sequence[Expr]:
+    """`slopes` are those of y and of s, and `after` the values of s after a jump."""
     if jumps.moment is ZERO:
         return after
-    states = symbols_like("state", every := [*problem.rates, *rates])
+    states = symbols_like("state", slopes)
     plain = [y.args[0] if y.op == "saltation" else y for y in jumps.states]
     changes = dict(zip(states, [*plain, *after], strict=True))
     changes |= {symbol("discrete", at): value for at, value in enumerate(jumps.discrete)}
-    count = len(rates)
-    shifts = shifts_of_states(states, every, jumps.direction, Substitution(changes), jumps.is_last)
+    count = len(after)
+    shifts = shifts_of_states(states, slopes, jumps.direction, Substitution(changes), jumps.is_last)
     pairs = zip(after, shifts[count:], strict=True)
-    return filled([apply("saltation", s, jumps.moment, by) for s, by in pairs], rates)
+    return filled([apply("saltation", s, jumps.moment, by) for s, by in pairs], after)

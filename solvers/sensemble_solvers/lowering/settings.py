@@ -11,6 +11,7 @@ from ..spec import Job, Model
 from .curves import TablePacker
 from .events.doses import is_on_timeline, pack_timeline
 from .importers.origin import Origin
+from .model import noise
 from .model.outline import DOSE_PARTS, Outline
 from .schedule import ROUNDING, Schedule
 
@@ -31,6 +32,11 @@ def lower_settings(
         raise JobError(
             "model.doses", "time runs backward, and doses only go forward. Use events with at."
         )
+    delays = {f"model.events[{at}].delay": each.delay for at, each in enumerate(model.events)}
+    if schedule.direction < 0 and (
+        field := next((f for f in delays if delays[f] is not None), None)
+    ):
+        raise JobError(field, "time runs backward, and delays only go forward. Leave it out.")
     packer = TablePacker()
     curves: list[Any] = [
         (
@@ -63,13 +69,33 @@ def lower_settings(
     for at, dose in enumerate(dose for dose in model.doses if not is_on_timeline(dose)):
         values |= {f"series {at} {part}": getattr(dose, part) for part in DOSE_PARTS}
     values |= {f"event {at}": event.at for at, event in enumerate(model.events)}  # type: ignore[misc]
-    values |= packer.settings
+    values |= packer.settings | delays | _of_noise(job, schedule)  # type: ignore[arg-type]
     own = origin.subjects.pack(packer, job, outline.dosed_states, dtype) if origin.subjects else {}
     if len(table := packer.table()) > 2 ** np.finfo(dtype).nmant:
         raise JobError(
             "solver.dtype", "float32 cannot count so many doses and points. Use float64."
         )
     return Settings(values, table, _missed(model, schedule), own)
+
+
+def _of_noise(job: Job, schedule: Schedule) -> dict[str, float]:
+    solver = job.solver
+    if not job.model.noise:
+        if solver.step:
+            reason = "only a model with noise has a fixed step. To limit the steps, use max_step."
+            raise JobError("solver.step", reason)
+        return {}
+    if not solver.step:
+        raise JobError("solver.step", "it is missing, and a model with noise needs it. Add it.")
+    if solver.verify:
+        reason = "no second solve follows the same noise. Compare the statistics at half the step."
+        raise JobError("solver.verify", reason)
+    end = schedule.end or (None if schedule.is_stretched else float(np.nanmax(schedule.save)))
+    if end and (steps := (end - schedule.start) / solver.step) > solver.max_steps:
+        reason = f"it takes {steps:,.0f} steps, and solver.max_steps is {solver.max_steps:,}."
+        raise JobError("solver.step", f"{reason} Raise one of them.")
+    low, high = (np.random.SeedSequence(solver.seed).generate_state(2) >> 8).tolist()
+    return dict(zip(noise.SETTINGS, (solver.step, low, high, 0, 0), strict=True))
 
 
 def _missed(model: Model, schedule: Schedule) -> list[str]:

@@ -1,7 +1,7 @@
 """A job that has passed every check, ready for an engine. Making one allocates nothing large."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -55,6 +55,8 @@ class Task:
     """As it came. `job` has plain equations, and the kind of analysis that the kernel runs."""
     direction: Any = None
     """[wrt] or [member, wrt], on any device, for a problem with second derivatives."""
+    paths: Callable[[Any], Any] = np.asarray
+    """From members' rows, the numbers that decide their noise."""
 
     @property
     def kind(self) -> str:
@@ -175,6 +177,8 @@ class Task:
         """As the result gives them."""
         if self.layout.times is not None:
             return np.array(self.layout.times)
+        if self.problem.is_steady:
+            return np.array([math.inf])
         if self.equations.end:
             return np.array(self._until_ends(span, self._numbers(span)).save, np.float64)
         save = self.origin.subjects.times if self.origin.subjects else self.schedule.save
@@ -223,6 +227,10 @@ class Task:
             varied += range(self.problem.input_count - 1)[-len(self.problem.wrt) :]
             block = self._block(v, span) if v.ndim > 1 else Block(v.reshape(1, -1))
             members += self.layout.spread([block])
+        if noise := self.problem.noise:
+            high, low = np.divmod(self.paths(np.arange(span.start, span.stop)), 1 << 24)
+            varied += noise.inputs[-2:]
+            members += [Block(self._cast(low)), Block(self._cast(high))]
         common = [self._array(self.held[name]) for name in self.equations.common]
         defaults = self._cast(self._all_defaults)
         return {"defaults": defaults, "varied": varied, "members": members, "common": common}

@@ -26,13 +26,14 @@ _PRECISIONS = {
 }
 
 
-def lower_rtol(solver: Solver, dtype: str) -> float:
+def lower_rtol(solver: Solver, dtype: str, is_steady: bool = False) -> float:
+    """A steady state gets no looser one than the default, at which the steps damp oscillations."""
     precision = _PRECISIONS[dtype]
     rtol = solver.rtol or precision.rtol
     if rtol > _LOOSEST_RTOL:
         raise JobError("solver.rtol", f"{rtol:g} controls nothing. Use at most {_LOOSEST_RTOL}.")
     _require_reachable("rtol", rtol, precision.least_rtol, dtype)
-    return rtol
+    return min(rtol, precision.rtol) if is_steady else rtol
 
 
 def lower_atol(solver: Solver, dtype: str, states: Mapping[str, Shape]) -> list[float]:

@@ -156,6 +156,9 @@ class Ensemble(Spec):
     ids: Annotated[list[StrictInt] | list[str] | None, chosen_by(_ids)] = Field(
         default=None, description="A label for each member, which the result repeats."
     )
+    replicates: Annotated[int, Field(ge=1, le=limits.MEMBERS)] = Field(
+        default=1, description="Each member so many times in a row, each with noise of its own."
+    )
 
     @property
     def names(self) -> list[str]:
@@ -167,7 +170,11 @@ class Ensemble(Spec):
     def _check(self) -> Self:
         if self.file is None and (self.columns is None) != (self.tensor is None):
             raise refusal("columns and tensor go together. Give both.")
-        if self.ids is None or self.names or self.file:
+        if (
+            (self.ids is None and "replicates" not in self.model_fields_set)
+            or self.names
+            or self.file
+        ):
             self.require_one_of("values", "tensor", "grid", "sample", "file")
         if listed := {n: v for n, v in (self.values or {}).items() if not isinstance(v, Tensor)}:
             (first, size), *others = ((name, v.shape[0]) for name, v in listed.items())

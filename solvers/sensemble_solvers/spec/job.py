@@ -96,7 +96,7 @@ class Job(Caption):
                 "model": self.model.states or self.model.sbml or self.model.sbml_text
             }
             own |= {
-                "time": time.end is not None or time.save is not None or time.start,
+                "time": time.end is not None or time.save is not None or time.start or time.steady,
                 "records": self.records,
             }
             if doubled := next((field for field, is_given in own.items() if is_given), None):
@@ -107,8 +107,10 @@ class Job(Caption):
         if "model" not in self.model_fields_set:
             raise JobError("model", "it is missing. Add it.")
         has_times = self.records or "analysis.data" in self.links
+        if time.steady and self.records:
+            raise JobError("time.steady", "records have their own times. Leave it out.")
         if (
-            not has_times
+            not (has_times or time.steady)
             and time.end is None
             and (time.save is None or isinstance(time.save, SaveRule))
         ):

@@ -17,7 +17,7 @@ from .model_values import Constant, Filled, Value, is_sparse
 
 
 class Model(Spec):
-    """A system of ordinary differential equations. All its names share one space."""
+    """A system of differential equations. All its names share one space."""
 
     states: dict[Reference, Value] = Field(
         default_factory=dict,
@@ -48,6 +48,27 @@ class Model(Spec):
         max_length=limits.NAMES,
         description="Each state's derivative by the time t, to which reactions add.",
         examples=[{"x": "sigma*(y - x)", "y": "x*(rho - z) - y", "z": "x*y - beta*z"}],
+    )
+    algebraic: dict[Name, Expression] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="In place of a state's rate, an expression that is kept at 0. The state's"
+        " initial value is a first guess.",
+        examples=[{}],
+    )
+    history: dict[Name, Expression] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="For delay(expression, lag), a state's values before the start, in terms of t."
+        " Default: its initial value.",
+        examples=[{}],
+    )
+    noise: dict[Name, Expression | dict[Name, Expression]] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="Each state's Itô noise: the factor of a Wiener process of its own, or of"
+        " each named one that it shares.",
+        examples=[{}],
     )
     reactions: list[Reaction] = Field(
         default_factory=list, max_length=limits.NAMES, description="Flows between states."
@@ -82,7 +103,8 @@ class Model(Spec):
     def _check_form(self) -> Self:
         if self.sbml is not None or self.sbml_text is not None:
             self.require_one_of("sbml", "sbml_text")
-            if own := next((f for f in ("equations", "reactions") if getattr(self, f)), None):
+            governed = ("equations", "reactions", "algebraic", "history")
+            if own := next((f for f in governed if getattr(self, f)), None):
                 raise refusal("an SBML model brings its own. Remove them, or edit the file.", own)
             for section in ("states", "parameters", "constants"):
                 values = getattr(self, section).values()

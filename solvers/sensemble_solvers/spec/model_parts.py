@@ -66,12 +66,17 @@ class Event(Spec):
         examples=[{"v": "-r*v"}],
     )
     stop: bool = Field(default=False, description="Whether the member's run ends there.")
+    delay: Expression | None = Field(
+        default=None, description="It acts this long after it fires, as evaluated at that time."
+    )
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         self.require_one_of("at", "when")
         if not (self.set or self.stop):
             raise refusal("this event does nothing. Give it set, or stop: true.")
+        if isinstance(self.delay, float) and self.delay < 0:
+            raise refusal("it is negative. Give 0 or more.", "delay")
         return self
 
 

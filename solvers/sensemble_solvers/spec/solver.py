@@ -111,6 +111,15 @@ class Solver(Spec):
     max_steps: StepCount = Field(
         default=100_000, description="Steps that one member may try, rejected ones included."
     )
+    max_pending: Annotated[int, Field(ge=1, le=limits.PENDING_RUNS)] = Field(
+        default=16, description="How many runs of one delayed event may wait at once."
+    )
+    step: Positive | None = Field(
+        default=None, description="The fixed step of a model with noise.", examples=[None]
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = Field(
+        default=0, description="With a member's number, it decides that member's noise."
+    )
     timeout: Positive | None = Field(
         default=None, description="Seconds that the job may run, queueing apart.", examples=[60]
     )

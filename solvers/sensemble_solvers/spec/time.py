@@ -62,3 +62,14 @@ class Time(Spec):
         description="A list in any order, one list for each member, or a rule. Default: the end.",
         examples=[[0.5, 1, 2], {"every": 1}, {"count": 101}],
     )
+    steady: bool = Field(
+        default=False,
+        description="In place of end and save: one save, at the steady state that is reached.",
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = [field for field in ("end", "save") if getattr(self, field) is not None]
+        if self.steady and given:
+            raise refusal("a steady state has no time. Leave it out, or steady.", given[0])
+        return self

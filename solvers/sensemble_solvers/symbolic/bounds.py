@@ -72,6 +72,8 @@ def spread(root: Expr, sizes: Mapping[Expr, Expr]) -> Expr:
             return where(node.args[0], 0, moved[1])
         if node.op in ("minimum", "maximum"):
             return larger(*moved)
+        if node.op == "past":  # It is about as uncertain as the state is now.
+            return moved[0]
         if not (rule := rule_for(node)) or all(size is ZERO for size in moved):
             return ZERO
         total = ZERO
@@ -126,6 +128,8 @@ class Stretch:
                 self._values[node] = Interval(node, node)
             elif self.motion.is_affine(node):
                 self._values[node] = _widened(hull(*self._bezier(node)), self._remainder(node))
+            elif node.op == "past":
+                self._values[node] = self.cubic(node)[0]
             else:
                 self._values[node] = intervals.bounds(node, [self._values[x] for x in node.args])
         return self._values[root]
@@ -143,6 +147,8 @@ class Stretch:
             elif self.motion.is_affine(node):
                 extra = _SLOPE_OF_REMAINDER * self._remainder(node)
                 self._slopes[node] = _widened(_slopes_of(self._bezier(node)), extra)
+            elif node.op == "past":
+                self._slopes[node] = self.cubic(node)[1]
             else:
                 self._slopes[node] = slopes = self._chain(node)
                 if len({arg for arg in node.args if self.motion.moves(arg)}) > 1:
@@ -160,7 +166,7 @@ class Stretch:
         nodes = walk([root], known)
         needed = {root}
         for node in reversed(nodes):
-            if node in needed and not self.motion.is_affine(node):
+            if node in needed and not self.motion.is_affine(node) and node.op != "past":
                 needed.update(node.args)
         return [node for node in nodes if node in needed]
 

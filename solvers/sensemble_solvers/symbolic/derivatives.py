@@ -10,6 +10,7 @@ functions can be applied to their own results.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from . import past
 from .contraction import Contraction
 from .functions import Rule, rule_for
 from .graph import ONE, ZERO, Expr, Term, apply, contract, is_number, is_zero, summed, walk, where
@@ -138,6 +139,8 @@ class _Chain:
             return product_rule(node.op, node.args, moved)
         if choice := selection(node):
             return where(choice[0], moved[-2], moved[-1])
+        if node.op in past.DIFFERENTIABLE:
+            return past.tangent(node, moved)
         if not (rule := rule_for(node)):
             return ZERO
         total, steep = ZERO, self._steep

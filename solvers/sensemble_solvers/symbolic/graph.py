@@ -13,6 +13,8 @@ Five operations cannot be written in a job:
   Unlike a `where`, it has the product's derivative on both sides.
 - `entry(i)` reads the problem's table.
 - `rank(x, first, count)` counts the entries that are at most x, in a sorted stretch of the table.
+
+Four more read the solution's own history. See `past`.
 """
 
 from __future__ import annotations
@@ -55,6 +57,9 @@ Kind = Literal[
     "activation",
     "stored",
     "stored_seed",
+    "history",
+    "history_seed",
+    "increment",
 ]
 UNIFORM = frozenset({"common", "ramp"})
 Value = TypeVar("Value")

@@ -21,6 +21,7 @@ class ArrayOperations:
         self._own: dict[str, Callable[..., Any]] = {
             **special,
             "stop_gradient": lambda x: x,
+            "delay": lambda x, lag: x,  # Only a constant is evaluated so.
             "saltation": lambda x, moment, shift: x,
             "guarded": lambda has_zero, product: library.where(has_zero != 0, 0, product),
             "where": lambda condition, a, b: library.where(condition != 0, a, b),

@@ -3,8 +3,15 @@
 import pytest
 
 import sensemble
-from sensemble_solvers.engines import ENGINES
-from tests.conformance import MODES, as_vjp, assert_meets, engine_params, load_cases, with_settings
+from tests.conformance import (
+    MODES,
+    as_vjp,
+    assert_meets,
+    engine_params,
+    load_cases,
+    ordinary_methods,
+    with_settings,
+)
 
 CASES = load_cases("core") | load_cases("stiff") | load_cases("jumps") | load_cases("traps")
 CASES |= load_cases("arrays") | load_cases("second")
@@ -13,6 +20,9 @@ STIFF = {
     *("fast-exchange-in-float32", "fast-start-on-unix-time"),
     *("saturated-enzyme", "saturated-enzyme-jacobian"),
 }
+OF_OTHER_KINDS = load_cases("equations")
+DECLINED = {"fused": [], "diffrax": ["algebraic-from-a-guess", "delayed-feedback"]}
+DECLINED["diffeqgpu"] = DECLINED["diffrax"] + [name for name in OF_OTHER_KINDS if "steady" in name]
 ANSWERED = {name: case for name, case in CASES.items() if "expect" in case}
 REFUSED = {name: case for name, case in CASES.items() if "error" in case}
 ON_DIFFRAXS_ADJOINT = {
@@ -55,7 +65,7 @@ def test_answer(name, engine, mode, request):
     [
         (name, method)
         for name, case in ANSWERED.items()
-        for method in ENGINES["fused"].methods
+        for method in ordinary_methods("fused")
         if "method" not in case["job"].get("solver", {})
         and (name not in STIFF or method.startswith("rodas"))
     ],
@@ -69,6 +79,27 @@ def test_each_method_of_fused_which_is_quick_to_compile(name, method):
             assert sensemble.run(job)["status"].tolist() == [2]
         else:
             assert_meets(sensemble.run(job), form)
+
+
+@pytest.mark.parametrize(
+    ("name", "engine", "mode"),
+    [
+        pytest.param(name, *param.values, marks=param.marks)
+        for name in OF_OTHER_KINDS
+        for param in MODES
+        if param.values[1] == "forward" or is_jacobian(OF_OTHER_KINDS[name])
+    ],
+)
+def test_another_kind_of_equation_is_answered_or_declined(name, engine, mode):
+    case = as_vjp(OF_OTHER_KINDS[name]) if mode == "adjoint" else OF_OTHER_KINDS[name]
+    job = with_settings(case["job"], {"engine": engine}, mode=mode)
+    if name in DECLINED[engine] or (name, mode) == ("delayed-feedback", "adjoint"):
+        with pytest.raises(sensemble.JobError, match=r"has no (method for|adjoint)"):
+            sensemble.run(job)
+    elif (engine, mode) != ("diffrax", "adjoint") or name == "steady-with-a-conserved-sum":
+        assert_meets(sensemble.run(job), case)
+    else:
+        pytest.skip("diffrax's adjoint is slow to compile")
 
 
 @pytest.mark.parametrize("engine", engine_params())

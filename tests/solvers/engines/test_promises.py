@@ -5,7 +5,7 @@ import pytest
 
 import sensemble
 from sensemble_solvers.engines import ENGINES
-from tests.conformance import MODES, engine_params
+from tests.conformance import MODES, engine_params, ordinary_methods
 from tests.jobs import LORENZ, TIGHT, decay, lorenz_by_scipy, one_state
 
 ORDERS = {"tsit5": 5, "dop853": 8, "dopri8": 8, "vern7": 7, "vern9": 9, "rodas4": 4, "rodas5p": 5}
@@ -168,7 +168,7 @@ def test_float32_stays_float32(engine):
     [
         pytest.param(*param.values, method, marks=param.marks)
         for param in engine_params()
-        for method in ENGINES[param.values[0]].methods
+        for method in ordinary_methods(param.values[0])
     ],
 )
 def test_error_falls_with_steps_at_the_order_of_the_method(engine, method):

@@ -36,6 +36,11 @@ def _sample_of(job: Job) -> Sample:
             f"it is missing, and kind {job.analysis.kind} needs it. Give a size and a distribution"
             " for each uncertain value.",
         )
+    if job.ensemble.replicates > 1:
+        reason = (
+            f"kind {job.analysis.kind} makes its own members. Raise ensemble.sample.size instead."
+        )
+        raise JobError("ensemble.replicates", reason)
     return job.ensemble.sample
 
 
@@ -58,7 +63,13 @@ class _Sensitivity(Reducer):
             task.members.size * self.width,
             sample_recipe(_sample_of(task.given), task.kind),
         )
-        return replace(task, members=replace(task.members, size=size, recipe=recipe, ids=None))
+        members = replace(task.members, size=size, recipe=recipe, ids=None)
+        return replace(task, members=members, paths=self._paths)
+
+    def _paths(self, rows: Any) -> Any:
+        """Noise is one more column, which has no index of its own: only B's member has another."""
+        point, member = np.divmod(rows, self.width)
+        return 2 * point + ((member == 1) & (self.task.kind == "sobol"))
 
     @property
     def sums_for_a_cell(self) -> int:

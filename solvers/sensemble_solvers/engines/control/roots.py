@@ -9,6 +9,7 @@ root. Newton's method, t <- t - g/g', then closes in on it, and bisects if it le
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...problem import ENDLESS
 from .step_size import Arithmetic
 
 _BURST, _BURST_PER_VARIABLE = 200, 10
@@ -65,7 +66,8 @@ class JumpControl:
     def count_jump(self, t: Any, since: Any, jumps: Any) -> tuple[Any, Any, Any]:
         """When the present burst of jumps began, their number, and whether that is chatter."""
         ops = self.ops
-        window = ops.maximum(self.epsilon**0.5 * (self.end - self.start), 1000 * self.slack(t))
+        span = ops.where(self.end > ENDLESS / 2, t, self.end) - self.start
+        window = ops.maximum(self.epsilon**0.5 * span, 1000 * self.slack(t))
         goes_on = t - since <= window
         jumps = ops.where(goes_on, jumps + 1, 1.0)
         return ops.where(goes_on, since, t), jumps, jumps > self._longest_burst

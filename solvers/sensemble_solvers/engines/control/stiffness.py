@@ -14,7 +14,7 @@ from ...problem import Problem
 from ...status import FIRST_FAILURE, Status
 from .step_size import Arithmetic
 
-GAVE_UP = 7
+GAVE_UP = 99
 """A status that no result has, since such a member is solved again."""
 FIRST_LOOK = 10
 _VOTES = 3

@@ -5,13 +5,14 @@ import importlib
 import os
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
 from ... import devices
 from ...lowering import Task
 from ...machine import cache_directory
+from ...problem import STEADY
 from ...result import Route
 from ...spaces import HostSpace, JaxSpace
 from ..capabilities import Capabilities
@@ -39,6 +40,7 @@ class DiffraxEngine(Engine):
     stiff_methods = ("kvaerno5",)
     modes = ("forward", "adjoint")
     platforms = None
+    kinds: ClassVar = {STEADY: methods}
     second_opinions = ("dopri8", "tsit5", "kvaerno5")
     is_pure_jax = True
     accelerators_need = "An accelerator needs its own build of JAX."
@@ -103,7 +105,9 @@ class DiffraxEngine(Engine):
     def route(self, task: Task, device: str) -> Route:
         pays = task.rtol < _HIGH_ORDER_BELOW and task.schedule.count <= _MOST_SAVES_FOR_HIGH_ORDER
         method, reasons = explicit_method(task, "dopri8" if pays else None)
-        if reasons and not self.can_factorise(task):
+        if reasons and task.problem.is_steady and (stiff := self.stiff_method(task, device)):
+            method, reasons = stiff, [f"{stiff}: a stiff method, for {STEADY}"]
+        elif reasons and not self.can_factorise(task):
             reasons.append("no stiff method: the Jacobian is too large for a dense LU")
         elif reasons and not self.stiff_method(task, device):
             reasons.append("no stiff method: a TPU has no LU in float64")
@@ -113,7 +117,7 @@ class DiffraxEngine(Engine):
     def traced(
         self, task: Task, route: Route, methods: Sequence[str], is_wide: bool
     ) -> Traced | None:
-        if task.equations.end:  # Each member's end is needed on the host.
+        if task.equations.end or task.problem.is_steady:  # Their ends pass through the host.
             return None
         from .kernel import tracing
         from .traced import solve_traced

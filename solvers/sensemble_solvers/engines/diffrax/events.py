@@ -42,7 +42,7 @@ class EventHandler:
         discrete = self._function(self.jumps.discrete)(time, y[0], known)
         y = self._function(self.jumps.states).forward(time, y, known, self.field.seeds)
         since, burst, chatters = self.control.count_jump(t, now.burst_start, now.burst)
-        status = jnp.where(chatters, Status.TOO_MANY_EVENTS.value, discrete[HALT])
+        status = jnp.where(chatters, Status.TOO_MANY_EVENTS.value, discrete[HALT].clip(0))
         status = jnp.where(jnp.isfinite(y).all(), status, Status.NOT_FINITE.value)
         after = JumpState(discrete, now.slip, since, burst)
         return y, after, status.astype(jnp.int8)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...problem import HALT
+from ...problem import AT_REST, HALT
 from ...status import Status
 from ...symbolic.derivatives import is_steep
 from ...symbolic.graph import ZERO, walk
@@ -143,6 +143,7 @@ class Stepper:
             step = self._first_step(field, at.t, y, slope, at.step)
             step = jnp.where(jumps.is_due, at.step, step)
             return at._replace(
+                t=jnp.where(jumps.discrete[HALT] == AT_REST, field.end, at.t),
                 y=y,
                 slope=slope,
                 step=step,

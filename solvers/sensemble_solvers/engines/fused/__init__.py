@@ -3,28 +3,29 @@
 import importlib
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import devices
+from ... import devices, limits
 from ...compiler import LOADING
 from ...lowering import Task
 from ...machine import adjoint_budget, card_adjoint_budget, usable_cores
+from ...problem import ALGEBRAIC, DELAYS, NOISE, STEADY
 from ...result import Route
 from ...spaces import HostSpace
 from ..capabilities import Capabilities, components
 from ..contract import Engine, EngineInfo, Kernel, Speed, Traced, explicit_method, mode_by_size
 from .steppers.methods import METHODS
-from .steppers.methods.choice import reason_for_series
+from .steppers.methods.choice import method_for_noise, reason_for_series
 from .targets.cuda import driver
 
 if TYPE_CHECKING:
     from .targets.cpu.launcher import CpuKernel
 
 _MOST_FORWARD_DERIVATIVES = 5
-_VECTOR_BYTES, _ARRAYS_IN_A_STEP = 32, 40
+_VECTOR_BYTES, _ARRAYS_IN_A_STEP, _MOST_LANES = 32, 40, 16
 _MOST_COMPONENTS_ON_A_CARD = 256
 """Beyond this, the workspaces of too few threads would fit to keep a card busy."""
 _BYTES_IN_REGISTERS, _MOST_SPILL = 64, 30
@@ -36,13 +37,19 @@ class FusedEngine(Engine):
     methods = tuple(METHODS)
     stiff_methods = tuple(name for name, tableau in METHODS.items() if tableau.is_stiff)
     unrolled_methods = ("taylor",)
+    kinds: ClassVar = {
+        ALGEBRAIC: stiff_methods,
+        DELAYS: ("tsit5", *stiff_methods),
+        NOISE: ("euler", "milstein", "sra1"),
+        STEADY: ("tsit5", "dop853", *stiff_methods),
+    }
     modes = ("forward", "adjoint")
     second_opinions = ("dop853", "tsit5", "rodas5p", "rodas4")
     reports_regularly = compiles_quickly = has_sparse_lu = True
 
     def capabilities(self, device: str) -> Capabilities:
         if devices.is_host(device):
-            return Capabilities(has_lanes=True, has_arrays=True)
+            return Capabilities(has_lanes=True, has_arrays=True, has_history=True)
         return Capabilities(most_components=_MOST_COMPONENTS_ON_A_CARD)
 
     def can_factorise(self, task: Task) -> bool:
@@ -75,7 +82,8 @@ class FusedEngine(Engine):
         if not devices.is_host(route.device):
             return is_adjoint * card_adjoint_budget()
         step = components(task, route.mode) * _ARRAYS_IN_A_STEP * _VECTOR_BYTES
-        return usable_cores() * (step + is_adjoint * adjoint_budget())
+        history = limits.HISTORY_BYTES * _MOST_LANES if task.problem.recall else 0
+        return usable_cores() * (step + history + is_adjoint * adjoint_budget())
 
     def space(self, device: str, transfers: devices.Transfers) -> HostSpace:
         if devices.is_host(device):
@@ -102,22 +110,25 @@ class FusedEngine(Engine):
 
     def route(self, task: Task, device: str) -> Route:
         method, reasons = explicit_method(task, "dop853")
-        if task.job.solver.method == "auto":
+        if task.job.solver.method == "auto" and (noise := task.problem.noise):
+            method, why_so = method_for_noise(noise)
+            reasons = [f"{method}: {why_so}"]
+        elif task.job.solver.method == "auto":
             may_expand = method == "dop853" and devices.is_host(device)
             if not (stiff := self.stiff_method(task, device)):
                 reasons.append("no stiff method: the Jacobian is too large and too dense")
+            elif task.problem.algebraic or task.problem.is_steady:
+                method, reasons = stiff, [f"{stiff}: a stiff method, for {task.problem.kinds[0]}"]
             elif task.is_stiff_at_defaults:
                 method = stiff
                 reasons = [f"{method}: the problem is stiff at its nominal parameters"]
-            elif may_expand and (
-                why_so := reason_for_series(task.problem, METHODS["taylor"].order)
-            ):
-                method, reasons = "taylor", [f"taylor: {why_so}"]
+            elif may_expand and (cause := reason_for_series(task.problem, METHODS["taylor"].order)):
+                method, reasons = "taylor", [f"taylor: {cause}"]
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         return Route(self.name, method, mode, device, task.dtype, reasons + why)
 
     def stiff_method(self, task: Task, device: str) -> str | None:
-        if not self.can_factorise(task):
+        if task.problem.noise or not self.can_factorise(task):
             return None
         return "rodas5p" if task.dtype == "float64" else "rodas4"
 
@@ -125,6 +136,8 @@ class FusedEngine(Engine):
         self, task: Task, route: Route, methods: Sequence[str], is_wide: bool
     ) -> Traced | None:
         if task.problem.has_arrays or task.outline.shared or task.equations.end:
+            return None
+        if task.problem.kinds:
             return None
         if devices.is_host(route.device):
             from .targets.cpu.traced import native_call

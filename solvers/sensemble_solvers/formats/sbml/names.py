@@ -20,7 +20,7 @@ class Names(NamedTuple):
     settable: dict[str, str]
     """With the SBML id of each."""
     parameters: list[str]
-    """The constants that have a number of their own, and that no delay reads."""
+    """The constants that have a number of their own, but for an event's delay of 0."""
     states: list[str]
     outputs: list[str]
     amounts: dict[str, str]
@@ -43,7 +43,7 @@ def names_of(text: str) -> Names:
 
         free = [symbol for symbol in symbols.declared if symbol not in symbols.assigned]
         constant = symbols.static - symbols.assigned.keys() - symbols.initial.keys()
-        constant -= symbols.delay_constants()
+        constant -= symbols.idle_delay_constants()
         parameters = [s for s in symbols.parameters if s in constant]
         states = [s for s in free if s in symbols.species]
         states += [s for s in free if s not in symbols.species and s not in symbols.static]

@@ -8,6 +8,10 @@ from typing import Any
 import libsbml
 
 from ...errors import JobError, quote
+from .unknowns import reached, unknowns_of
+
+_DELAY = "http://www.sbml.org/sbml/symbols/delay"
+_OF_TIME = (libsbml.AST_NAME_TIME, libsbml.AST_FUNCTION_RATE_OF, libsbml.AST_FUNCTION_DELAY)
 
 
 def with_math(elements: Any) -> Iterator[Any]:
@@ -18,7 +22,7 @@ def with_math(elements: Any) -> Iterator[Any]:
 class Symbols:
     def __init__(self, model: Any, field: str) -> None:
         self.model, self.field = model, field
-        self._refuse_what_is_not_an_ode()
+        self._refuse_fast_reactions()
         self.species = {each.getId(): each for each in model.getListOfSpecies()}
         self.compartments = {each.getId(): each for each in model.getListOfCompartments()}
         self.reactions = {each.getId(): each for each in model.getListOfReactions()}
@@ -36,6 +40,18 @@ class Symbols:
         targets = {*self.assigned, *self.rated, *self.initial, *self.jumping}
         if unknown := sorted(targets - self.declared.keys()):
             raise self.unknown(unknown[0])
+        self._uses, self.is_ambiguous = self._formulas_use(), False
+        self.solved = self._match([rule for rule in rules if rule.isAlgebraic()])
+        """The algebraic rule that determines each of these."""
+        self._uses |= {symbol: symbols_in(rule) for symbol, rule in self.solved.items()}
+        for symbol, each in self.species.items():
+            if (
+                symbol not in self._uses
+                and symbol not in self.rated
+                and not each.getHasOnlySubstanceUnits()
+            ):
+                self._uses[symbol] = {each.getCompartment()}
+        self.has_delay = _DELAY in model.toSBML()
         self._as_amounts: Collection[str] = ()
         self.static = self._static()
         """The symbols that never change."""
@@ -59,11 +75,12 @@ class Symbols:
         if (compartment := self.compartments.get(symbol)) is None:
             raise self.unknown(symbol)
         is_given = compartment.isSetSize() or symbol in self.assigned or symbol in self.initial
+        is_given |= symbol in self.solved
         return bool(compartment.getSpatialDimensionsAsDouble() != 0 or is_given)
 
     def is_kept_as_amount(self, symbol: str) -> bool:
         """A concentration in a compartment that changes size follows from its amount."""
-        has_rule = symbol in self.assigned or symbol in self.rated
+        has_rule = symbol in self.assigned or symbol in self.rated or symbol in self.solved
         if has_rule or not self.is_concentration(symbol):
             return False
         return (
@@ -76,18 +93,59 @@ class Symbols:
         own = law.getListOfLocalParameters() if law.getLevel() > 2 else law.getListOfParameters()
         return {each.getId(): each for each in own}
 
-    def delays(self) -> list[Any]:
-        return list(with_math(event.getDelay() for event in self.events))
+    def idle_delay_constants(self) -> set[str]:
+        """Those of 0 that the events' delays read, as some editors write them by default."""
+        delays = with_math(event.getDelay() for event in self.events)
+        uses = {symbol: symbols_in(f) for symbol, f in (self.initial | self.assigned).items()}
+        read = reached([symbol for each in delays for symbol in symbols_in(each.getMath())], uses)
+        return {symbol for symbol in read if self.declared.get(symbol) == 0}
 
-    def delay_constants(self) -> set[str]:
-        """All that the delays read, also through rules and initial assignments."""
-        found: set[str] = set()
-        pending = [delay.getMath() for delay in self.delays()]
-        while pending:
-            more = symbols_in(pending.pop()) - found
-            found |= more
-            pending += [f for f in map((self.initial | self.assigned).get, more) if f]
-        return found
+    def is_explicit(self, symbol: str) -> bool:
+        """Whether its algebraic rule reads it only by its own name."""
+        return symbol not in reached(self._uses[symbol] - {symbol}, self._uses)
+
+    def varied_before(self, symbol: str) -> bool:
+        """Whether an initial assignment makes it a function of the time before the start."""
+        if not self.has_delay or symbol not in self.initial or self._is_constant(symbol):
+            return False
+        uses = {name: symbols_in(f) for name, f in self.initial.items()} | self._uses
+        return "" in reached(symbols_in(self.initial[symbol]), uses)
+
+    def _is_constant(self, symbol: str) -> bool:
+        return "." in symbol or bool(self.model.getElementBySId(symbol).getConstant())
+
+    def _formulas_use(self) -> dict[str, set[str]]:
+        uses = {symbol: symbols_in(formula) for symbol, formula in self.assigned.items()}
+        for symbol, reaction in self.reactions.items():
+            for law in with_math([reaction.getKineticLaw()]):
+                uses[symbol] = symbols_in(law.getMath()) - self.locals_of(reaction).keys()
+        return uses
+
+    def _match(self, rules: list[Any]) -> dict[str, Any]:
+        if not rules:
+            return {}
+        sides = (
+            r
+            for each in self.reactions.values()
+            for r in (*each.getListOfReactants(), *each.getListOfProducts())
+        )
+        reacting = {reference.getSpecies() for reference in sides}
+        taken = {
+            s for s in reacting if s in self.species and not self.species[s].getBoundaryCondition()
+        }
+        taken |= {*self.assigned, *self.rated, *self.jumping}
+        free = [s for s in self.declared if s not in taken and not self._is_constant(s)]
+        free.sort(key=lambda s: self.declared[s] is not None or s in self.initial)
+        read = [reached(symbols_in(rule.getMath()), self._uses) for rule in rules]
+        unknowns, self.is_ambiguous = unknowns_of(read, free)
+        if None in unknowns:
+            raise JobError(
+                self.field,
+                f"the algebraic rule on line {rules[unknowns.index(None)].getLine()} has no symbol"
+                " left to determine, so the model has too many equations or an index above 1."
+                " Remove the rule, or differentiate it.",
+            )
+        return {str(s): rule.getMath() for s, rule in zip(unknowns, rules, strict=True)}
 
     def _declared_values(self) -> Iterator[tuple[str, float | None]]:
         for symbol, each in self.compartments.items():
@@ -109,7 +167,8 @@ class Symbols:
                     yield each.getId(), None if math.isnan(value) else value
 
     def _static(self) -> set[str]:
-        moving = {"", *self.rated, *self.jumping, *self.reactions}
+        moving = {"", *self.rated, *self.jumping, *self.reactions, *self.solved}
+        moving |= set(filter(self.varied_before, self.initial))
         moving |= {
             s for s, each in self.species.items() if not (each.getConstant() or s in self.assigned)
         }
@@ -123,14 +182,8 @@ class Symbols:
             moving |= more
         return self.declared.keys() - moving
 
-    def _refuse_what_is_not_an_ode(self) -> None:
-        model = self.model
-        if any(rule.isAlgebraic() for rule in with_math(model.getListOfRules())):
-            reason = (
-                "algebraic rules are not supported. Solve each for a variable, as an assignment."
-            )
-            raise JobError(self.field, reason)
-        for reaction in model.getListOfReactions():
+    def _refuse_fast_reactions(self) -> None:
+        for reaction in self.model.getListOfReactions():
             if reaction.isSetFast() and reaction.getFast():
                 raise JobError(
                     self.field,
@@ -144,11 +197,11 @@ def assignments_of(event: Any) -> dict[str, Any]:
 
 
 def symbols_in(node: Any) -> set[str]:
-    """With the empty name for the time and for `rateOf`."""
+    """With the empty name for the time, `rateOf` and `delay`."""
     found, pending = set(), [node]
     while pending:
         kind = (node := pending.pop()).getType()
-        if kind in (libsbml.AST_NAME, libsbml.AST_NAME_TIME, libsbml.AST_FUNCTION_RATE_OF):
+        if kind in (libsbml.AST_NAME, *_OF_TIME):
             found.add(node.getName() if kind == libsbml.AST_NAME else "")
         pending += map(node.getChild, range(node.getNumChildren()))
     return found

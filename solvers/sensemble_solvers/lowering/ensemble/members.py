@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
+
+import numpy as np
 
 from ... import devices, limits
 from ...errors import JobError
@@ -48,6 +50,43 @@ def lower_members(
     ensemble: Ensemble | None, shapes: Mapping[str, Shape], operands: Operands
 ) -> Members:
     """`shapes` are those of the model's arrays, whose names stand for their entries."""
+    members = _each_once(ensemble, shapes, operands)
+    return (
+        _replicated(members, ensemble.replicates)
+        if ensemble and ensemble.replicates > 1
+        else members
+    )
+
+
+def _replicated(once: Members, count: int) -> Members:
+    if (size := once.size * count) > limits.MEMBERS:
+        reason = f"they make {size:,} members and the limit is {limits.MEMBERS:,}. Use fewer."
+        raise JobError("ensemble.replicates", reason)
+    members = replace(once, size=size, ids=once.ids and np.repeat(once.ids, count).tolist())
+    if parts := once.parts:
+        if any(map(devices.is_resident, parts())):
+            raise JobError("ensemble.replicates", "the members lie on a device. Repeat them there.")
+        return replace(members, parts=cache(lambda: [part.repeat(count, 0) for part in parts()]))
+
+    def recipe(span: slice) -> Recipe:
+        assert once.recipe
+        make, arrays = once.recipe(slice(span.start // count, -(-span.stop // count)))
+        return Recipe(_repeating(make, count, span.start % count, span.stop - span.start), arrays)
+
+    return replace(members, recipe=recipe)
+
+
+@lru_cache(maxsize=64)
+def _repeating(make: Callable[..., Any], count: int, skipped: int, size: int) -> Callable[..., Any]:
+    def repeated(xp: Any, first: Any, *arrays: Any) -> Any:
+        return make(xp, first // count, *arrays)[(skipped + xp.arange(size)) // count]
+
+    return repeated
+
+
+def _each_once(
+    ensemble: Ensemble | None, shapes: Mapping[str, Shape], operands: Operands
+) -> Members:
     if ensemble is None or not ensemble.names:
         ids = ensemble.ids if ensemble else None
         return Members(len(ids) if ids else 1, [], "ensemble", list, ids=ids)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from ...symbolic.graph import ZERO, Expr, apply, is_number, where
+from ...symbolic.graph import ONE, ZERO, Expr, apply, is_number, where
 from ..frame import NEVER
 
 
@@ -24,6 +24,14 @@ class Cells(ABC):
         lower, upper = self.edges(cell)
         is_outside = (x < lower - margin) | (x > upper + margin)
         return where(is_number(x), is_outside, self._is_left_by_nan(cell))
+
+    def crossed(self, cell: Expr, x: Expr) -> Expr:
+        """Its derivative is that of the edge over which `x` has left."""
+        return ZERO
+
+    def level(self, cell: Expr, new: Expr) -> Expr:
+        """See `Action`."""
+        return ONE
 
     def _is_left_by_nan(self, cell: Expr) -> Expr:
         return is_number(cell)

@@ -47,8 +47,9 @@ def timed_change(frame: Frame, switch: Switch, is_differentiated: Callable[[Expr
         is_on_edge = apply("equal", x, where(side > 0, *cells.edges(first)))
         frame.first_values[cell.index] = where(is_on_edge, cells.neighbour(first, -side), first)
     timer = where(is_zero(slope), NEVER, frame.direction * time)
-    changes = {cell: cells.neighbour(cell, side)}
-    return frame.timed(timer, changes, time)._replace(is_kink=switch.is_kink)
+    new = cells.neighbour(cell, side)
+    action = frame.timed(timer, {cell: new}, time)
+    return action._replace(is_kink=switch.is_kink, level=cells.level(cell, new))
 
 
 def delay(speed: Expr) -> Expr:
@@ -62,9 +63,10 @@ def found_change(frame: Frame, switch: Switch, speed: Expr) -> Action:
     has_just_begun = apply("abs", TIME - frame.start) <= frame.slack_at(ONE)
     # A ratio that starts as 0/0 gets its first value at once, whatever the parameters.
     is_fixed = is_zero(speed) | (has_just_begun & ~is_number(cell))
-    moment = where(is_fixed, 0, delay(speed) * x)
+    moment = where(is_fixed, 0, delay(speed) * (x - cells.crossed(cell, x)))
     is_left = cells.is_left(cell, x, frame.negligible)
-    return Action(is_left, {cell: cells.of(x)}, moment, is_kink=switch.is_kink)
+    level = cells.level(cell, cells.of(x))
+    return Action(is_left, {cell: cells.of(x)}, moment, is_kink=switch.is_kink, level=level)
 
 
 def speeds(switches: Sequence[Switch], of_time: Expr, of_states: Mapping[Expr, Expr]) -> list[Expr]:

@@ -11,6 +11,7 @@ so engines know nothing of doses, events or switches.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...problem import DUE, HALT, TIMER, Jumps
 from ...status import Status
@@ -33,9 +34,22 @@ from ...symbolic.graph import (
 )
 from ..frame import NEVER, Action, Frame
 from . import crossings, roots
+from .algebraic import Constraints
+from .breakpoints import Marks
+from .cells import Signs
 from .rest import Rest
+from .steady import Settling
 from .switches import Latches, Switch
-from .triggers import STOPPED, Effect, Trigger, by_priority, queue_lengths, triggered_event
+from .triggers import (
+    STOPPED,
+    Effect,
+    Trigger,
+    after_solving,
+    by_priority,
+    delayed_event,
+    queue_lengths,
+    triggered_event,
+)
 
 _HALT = symbol("discrete", HALT)
 
@@ -63,6 +77,22 @@ class Dynamics:
         return self.states[-1]
 
 
+class Extras(NamedTuple):
+    """What adds actions of its own to those of the model."""
+
+    constraints: Constraints | None = None
+    marks: Marks | None = None
+    settling: Settling | None = None
+
+
+class Lowered(NamedTuple):
+    jumps: Jumps | None
+    guard: Expr = ZERO
+    """Their share of `Problem.guard`."""
+    instant: Expr = ZERO
+    """A state whose value is 0, and whose derivative is that of the time of the last jump."""
+
+
 def lower_jumps(
     frame: Frame,
     dynamics: Dynamics,
@@ -70,17 +100,20 @@ def lower_jumps(
     scheduled: Sequence[Action],
     conditional: Sequence[tuple[Expr, Effect]],
     wrt: Sequence[Expr],
-) -> tuple[Jumps | None, Expr]:
-    """The jumps, and their share of `Problem.guard`.
-
-    At one instant the order is: `scheduled`, `conditional`, and then the switches.
-    """
-    if not (scheduled or conditional or latches.switches):
-        return None, ZERO
+    extras: Extras,
+) -> Lowered:
+    """At one instant the order is: `scheduled`, `conditional`, and then the switches."""
+    has_actions, (constraints, marks, settling) = (
+        scheduled or conditional or latches.switches,
+        extras,
+    )
+    if not (has_actions or any(extras)):
+        return Lowered(None)
     moved = set(wrt)
 
     def is_differentiated(root: Expr) -> bool:
-        return bool(moved) and ("state" in root.kinds or not moved.isdisjoint(walk([root])))
+        is_solved = not root.kinds.isdisjoint(("state", "history"))
+        return bool(moved) and (is_solved or not moved.isdisjoint(walk([root])))
 
     timed = [switch for switch in latches.switches if crossings.is_timed(switch, latches.moves)]
     watched = [switch for switch in latches.switches if switch not in timed]
@@ -89,15 +122,14 @@ def lower_jumps(
     # Its value is 0. Its derivative is that of the time of the jump that has set others off.
     needs_cause = wrt and (conditional or (may_rest and not is_only_jump))
     cause = dynamics.add_state(ZERO) if needs_cause else ZERO
-    rest = Rest(frame, watched if may_rest else [], dynamics.by_state(dynamics.rates), cause)
-    triggers = [
-        triggered_event(frame, *event, cause, dynamics.add_memory, length)
-        for event, length in zip(
-            conditional, queue_lengths(conditional, latches.switches), strict=True
-        )
-    ]
+    instant = dynamics.add_state(ZERO) if wrt and has_actions and (constraints or marks) else ZERO
+    rates = _slopes(frame, dynamics, constraints)
+    rest = Rest(frame, watched if may_rest else [], dynamics.by_state(rates), cause)
+    triggers = _triggers(frame, dynamics, conditional, latches.switches, timed, cause)
+    triggers = [after_solving(frame, each) if constraints else each for each in triggers]
+    rates += dynamics.rates[len(rates) :]
 
-    velocities = _velocities(dynamics.states, dynamics.rates, frame.direction)
+    velocities = _velocities(dynamics.states, rates, frame.direction)
     speeds = crossings.speeds(watched, ONE, dynamics.by_state(velocities))
     changes = {
         switch: rest.amend(switch, crossings.found_change(frame, switch, speed))
@@ -115,9 +147,16 @@ def lower_jumps(
             changes[switch] = own._replace(changes={**own.changes, is_midway: ONE})
     switches = [changes[switch] for switch in latches.switches]
     # Where their order matters so, all the conditions must have turned before any event runs.
-    if any(each.rules.priority is not None or each.memory for each in triggers):
+    if any(each.rules.priority is not None or each.memory or each.runs for each in triggers):
         events, switches = switches, events
     actions = [*scheduled, *events, *switches, *rest.actions]
+    if any(each.runs and each.rules.fires_at_start for each in triggers):
+        is_start = frame.variable(ONE)  # Conditions are read only at a jump.
+        actions.insert(0, Action(is_start, {is_start: ZERO}, ZERO))
+    if settling:
+        actions.append(settling.action(_earliest(actions) < NEVER, [s.argument for s in watched]))
+    if sequel := constraints or marks:
+        actions = sequel.around(actions, instant)
 
     after, moment, onset = _first_due(actions, is_differentiated)
     due = any_of(action.due for action in actions)
@@ -126,7 +165,8 @@ def lower_jumps(
     if is_midway is not ZERO:
         (has_more,) = afterwards([any_of(changes[switch].due for switch in together)])
         afterwards.replace(is_midway, after[is_midway] & has_more)
-    has_turned = _queue(after, afterwards, triggers, is_scheduled, is_midway)
+    is_busy = is_midway | is_scheduled | (constraints.is_solving > 0 if constraints else ZERO)
+    has_turned = _queue(after, afterwards, triggers, is_scheduled, is_midway, is_busy)
     rest.after_jump(after, afterwards, due)
     states = afterwards(dynamics.states)
     can_stop = any(action.changes.get(_HALT) is STOPPED for action in actions)
@@ -134,14 +174,14 @@ def lower_jumps(
     for flag in (flag for action in actions if action.is_last for flag in action.changes):
         is_last |= after[flag] > flag
     if moment is not ZERO:
-        shifts = shifts_of_states(
-            dynamics.states, dynamics.rates, frame.direction, afterwards, is_last
-        )
+        shifts = shifts_of_states(dynamics.states, rates, frame.direction, afterwards, is_last)
         states = [apply("saltation", y, moment, by) for y, by in zip(states, shifts, strict=True)]
     if cause is not ZERO:
         is_free = due & ~any_of(trigger.pending for trigger in triggers) if may_rest else ZERO
         renewed = apply("saltation", 0, onset if may_rest else moment, 1)
         states[dynamics.states.index(cause)] = where(has_turned | is_free, renewed, cause)
+    if instant is not ZERO:
+        states[dynamics.states.index(instant)] = apply("saltation", 0, onset, 1)
 
     timer = _earliest(actions)
     discrete = afterwards(symbols("discrete", len(frame.first_values)))
@@ -151,9 +191,47 @@ def lower_jumps(
     watch = roots.watch(frame, awake, latches.motion)
     first = _first_values(frame, dynamics, timer, due)
     delays = tuple(filter({*walk([onset])}.__contains__, map(crossings.delay, speeds)))
-    maps = tuple(first), tuple(states), tuple(discrete)
-    jumps = Jumps(*maps, *watch, onset, is_last, frame.direction, delays)
-    return jumps, roots.sign_error(frame, awake, latches.motion)
+    maps, slopes = (
+        (tuple(first), tuple(states), tuple(discrete)),
+        tuple(rates if constraints else ()),
+    )
+    jumps = Jumps(*maps, *watch, onset, is_last, frame.direction, delays, slopes)
+    return Lowered(jumps, roots.sign_error(frame, awake, latches.motion), instant)
+
+
+def _slopes(frame: Frame, dynamics: Dynamics, constraints: Constraints | None) -> list[Expr]:
+    """The rates, but for the algebraic states. Those have no `slip` of their own."""
+    if not constraints:
+        return list(dynamics.rates)
+    velocities = _velocities(dynamics.states, dynamics.rates, frame.direction)
+    own = constraints.slopes(dynamics.by_state(velocities))
+    return list((dynamics.by_state(dynamics.rates) | own).values())
+
+
+def _triggers(
+    frame: Frame,
+    dynamics: Dynamics,
+    events: Sequence[tuple[Expr, Effect]],
+    switches: Sequence[Switch],
+    timed: Sequence[Switch],
+    cause: Expr,
+) -> list[Trigger]:
+    once = {
+        s.variable for s in timed if s.cells == Signs() and s.argument.kinds <= {"time", "input"}
+    }
+    # Only a number that has derivatives needs a state, which every step pays for.
+    place = frame.variable if cause is ZERO else dynamics.add_memory
+    found = []
+    for (condition, effect), length in zip(events, queue_lengths(events, switches), strict=True):
+        if effect.delay is None:
+            found.append(
+                triggered_event(frame, condition, effect, cause, dynamics.add_memory, length)
+            )
+            continue
+        changing = {node for node in walk([condition]) if node.op in ("state", "discrete")}
+        length = len(changing) // 2 + 1 if changing <= once else effect.most_pending
+        found.append(delayed_event(frame, condition, effect, place, length))
+    return found
 
 
 def _first_due(
@@ -194,17 +272,27 @@ def _queue(
     triggers: Sequence[Trigger],
     timed: Expr,
     is_midway: Expr,
+    is_busy: Expr,
 ) -> Expr:
     """Count the events whose condition has turned true, and return whether there is one.
 
     What one of several `timed` actions turns true and the next turns false never fires. Over
-    steps in time that come together only the net change counts, so midway a count can be -1.
+    steps in time that come together only the net change counts, so midway a count can be -1. A
+    condition that is `held` is not read while the instant `is_busy`.
     """
     has_turned = overflows = ZERO
     (stays_midway,) = afterwards([is_midway])
-    for condition, pending, _, rules, memory in triggers:
+    status = after.get(_HALT, _HALT)
+    for condition, pending, _, rules, memory, held, runs in triggers:
         (holds,) = afterwards([condition])
+        if held:
+            condition, holds = held, where(afterwards([is_busy])[0], held, holds)
+            afterwards.replace(held, holds)
         turns = holds & ~condition
+        if runs:
+            own = runs.add(after, afterwards, turns, ONE if rules.is_persistent else holds)
+            status = where(own, own, status)
+            continue
         lasts = holds | ~timed if rules.is_persistent else holds
         waiting = where(lasts, after[pending], 0)
         net = after[pending] + holds - condition
@@ -217,7 +305,7 @@ def _queue(
             if queue[1:]:  # The last place also stands for later runs that have its value.
                 overflows |= turns & (waiting >= len(queue)) & _has_changed(queue[-1], value)
         has_turned |= turns
-    afterwards.replace(_HALT, where(overflows, Status.TOO_MANY_EVENTS, after.get(_HALT, _HALT)))
+    afterwards.replace(_HALT, where(overflows, Status.TOO_MANY_EVENTS, status))
     return has_turned
 
 

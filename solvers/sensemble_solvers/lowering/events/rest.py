@@ -8,7 +8,7 @@ jump before it, which is what ended the rest.
 
 from collections.abc import Mapping, Sequence
 
-from ...symbolic.graph import TIME, ZERO, Expr, Substitution, any_of, apply, is_zero, symbol, where
+from ...symbolic.graph import TIME, ZERO, Expr, Substitution, any_of, apply, is_zero, where
 from ...symbolic.intervals import larger
 from ..frame import NEVER, Action, Frame
 from .crossings import speeds
@@ -17,7 +17,7 @@ from .switches import Switch
 
 def sleep_time(frame: Frame) -> Expr:
     """A few instants, near 0 too."""
-    return 8 * larger(frame.slack, frame.rounding * symbol("span"))
+    return 8 * larger(frame.slack, frame.rounding * frame.span)
 
 
 class Rest:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...symbolic.bounds import Motion
-from ...symbolic.graph import NAN, ZERO, Expr, apply, evaluate, is_number, walk, where
+from ...symbolic.graph import NAN, ZERO, Expr, Substitution, apply, evaluate, is_number, walk, where
 from ...symbolic.numeric import THRESHOLDS
 from ..frame import Frame
+from .breakpoints import Pieces
 from .cells import Cells, Floors, Ranks, Signs
 
 _OUTSIDE_DOMAIN: dict[str, Callable[..., Expr]] = {
@@ -42,6 +43,7 @@ class Latches:
         self._switches: dict[tuple[Cells, Expr], Switch] = {}
         self._latched: dict[Expr, Expr] = {}
         self._used_by: dict[Expr, Switch] = {}
+        self._with_pieces = Substitution({})
 
     @property
     def switches(self) -> list[Switch]:
@@ -92,6 +94,9 @@ class Latches:
                 return -self._switch(node, Floors(), -x)
             case "rank":
                 return self._switch(node, Ranks(*args[1:]), x)
+            case "piece":
+                self._with_pieces.replace(node, cell := self._switch(node, Pieces(), x))
+                return cell
             case "atan2" if self.moves(x):  # Carried on past its cut along the negative axis.
                 side, angle = self._side(node, x, ZERO), apply("atan2", *args)
                 return angle + where((args[1] < 0) & (side * angle < 0), 2 * math.pi * side, 0)
@@ -100,6 +105,8 @@ class Latches:
     def _within_domain(self, node: Expr, args: list[Expr]) -> Expr:
         """A step runs past a switch before it is cut back, and the switch may guard a domain."""
         value, live = apply(node.op, *args), node.args[0]
+        if "history" in live.kinds:
+            (live,) = self._with_pieces([live])
         if args[0] is live:
             return value
         if node.op == "where" and any(map(self._may_be_nan, walk(args[1:]))):

@@ -18,12 +18,14 @@ from ...symbolic.graph import (
     any_of,
     apply,
     is_finite,
+    moves,
     number,
     symbol,
     walk,
     where,
 )
 from ..frame import NEVER, Action, Frame
+from .pending import PendingRuns
 from .switches import Switch
 
 STOPPED = number(Status.STOPPED)
@@ -38,6 +40,8 @@ class Effect(NamedTuple):
     assignments: Mapping[Expr, Expr]
     stops: bool
     rules: EventRules
+    delay: Expr | None = None
+    most_pending: int = 1
 
     @property
     def changes(self) -> dict[Expr, Expr]:
@@ -53,9 +57,16 @@ class Trigger(NamedTuple):
     rules: EventRules
     memory: Mapping[Expr, Sequence[Expr]]
     """For each value that is read as it turns true, a queue of states, the oldest first."""
+    held: Expr | None = None
+    """What the condition last was, if it counts only after all else at an instant is over."""
+    runs: PendingRuns | None = None
+    """In place of `pending` and `memory`, if it has a delay."""
 
 
 def timed_event(frame: Frame, at: Expr, effect: Effect) -> Action:
+    if effect.delay is not None:
+        frame.requirements.append(effect.delay >= 0)
+        at += effect.delay
     frame.requirements.append(is_finite(at))
     is_over = frame.variable(frame.direction * (frame.start - at) > frame.slack_at(at))
     timer = where(is_over, NEVER, frame.direction * at)
@@ -73,7 +84,7 @@ def queue_lengths(events: Sequence[tuple[Expr, Effect]], switches: Sequence[Swit
         unlatch.replace(switch.variable, switch.cells.of(*unlatch([switch.argument])))
 
     def values_that_queue(condition: Expr, effect: Effect) -> int:
-        if not (effect.rules.reads_when_triggered and effect.rules.is_persistent):
+        if effect.delay or not (effect.rules.reads_when_triggered and effect.rules.is_persistent):
             return 0
         values = [new for new in effect.assignments.values() if "state" in new.kinds]
         can_repeat = any(writers[y] > (y in effect.assignments) for y in walk(unlatch([condition])))
@@ -105,6 +116,26 @@ def triggered_event(
         watch = _chatter_watch(frame)  # Runs that waited together count as one firing.
         changes |= {old: where(pending > 1, old, new) for old, new in watch.items()}
     return Trigger(condition, pending, Action(pending > 0, changes, cause), effect.rules, memory)
+
+
+def delayed_event(
+    frame: Frame, condition: Expr, effect: Effect, remember: Callable[[Expr], Expr], length: int
+) -> Trigger:
+    assert effect.delay
+    rules = effect.rules
+    values = filter(moves, effect.assignments.values()) if rules.reads_when_triggered else ()
+    runs = PendingRuns(frame, effect.delay, list(values), remember, length)
+    held = frame.variable(ZERO if rules.fires_at_start else condition)
+    return Trigger(condition, ZERO, runs.action(effect.changes), rules, {}, held, runs)
+
+
+def after_solving(frame: Frame, trigger: Trigger) -> Trigger:
+    """For a model whose conditions mean nothing until its algebraic states are consistent."""
+    if trigger.pending is not ZERO:
+        frame.first_values[trigger.pending.index] = ZERO
+    held = trigger.held or frame.variable(ZERO)
+    frame.first_values[held.index] = ZERO if trigger.rules.fires_at_start else ONE
+    return trigger._replace(held=held)
 
 
 def by_priority(triggers: Sequence[Trigger]) -> list[Action]:

@@ -22,6 +22,7 @@ class DraftEvent(NamedTuple):
     at: Value | None = None
     when: Value | None = None
     rules: EventRules = EventRules()
+    delay: Value | None = None
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Draft:
     parameters: dict[str, float] = field(default_factory=dict)
     states: dict[str, Value] = field(default_factory=dict)
     equations: dict[str, Value] = field(default_factory=dict)
+    algebraic: dict[str, Value] = field(default_factory=dict)
+    history: dict[str, Value] = field(default_factory=dict)
     definitions: dict[str, Value] = field(default_factory=dict)
     events: list[DraftEvent] = field(default_factory=list)
 
@@ -66,13 +69,22 @@ class Draft:
             parameters=self.parameters,
             definitions=_formulas(self.definitions),
             equations=_formulas(self.equations),
+            algebraic=_formulas(self.algebraic),
+            history=_formulas(self.history),
             events=[*map(_event, self.events)],
         )
 
     def _nodes(self) -> list[Expr]:
         values = [*self.states.values(), *self.equations.values(), *self.definitions.values()]
+        values += [*self.algebraic.values(), *self.history.values()]
         for event in self.events:
-            parts = event.at, event.when, event.rules.priority, *event.assignments.values()
+            parts = (
+                event.at,
+                event.when,
+                event.delay,
+                event.rules.priority,
+                *event.assignments.values(),
+            )
             values += [part for part in parts if part is not None]
         return walk(map(as_expr, values))
 
@@ -90,4 +102,5 @@ def _event(event: DraftEvent) -> Event:
     if event.when is None:
         return Event.model_construct(at=_formula(event.at), set=assignments)
     rules = event.rules._replace(priority=_formula(event.rules.priority))
-    return RuledEvent.model_construct(when=_formula(event.when), set=assignments, rules=rules)
+    when, delay = _formula(event.when), _formula(event.delay)
+    return RuledEvent.model_construct(when=when, set=assignments, rules=rules, delay=delay)

@@ -71,7 +71,17 @@ class Actions:
             assignments.update(zip(targets, map(scope.at_instant, values), strict=True))
         if (rules := event.rules) and rules.priority is not None:
             rules = rules._replace(priority=scope.parse(rules.priority, f"{event.field}.priority"))
-        return Effect(_of_whole_arrays(assignments), event.stops, rules or EventRules())
+        effect = Effect(_of_whole_arrays(assignments), event.stops, rules or EventRules())
+        if not event.is_delayed:
+            return effect
+        field = f"{event.field}.delay"
+        if event.delay is None:
+            delay = self._frame.setting(field)
+        elif event.when is None:
+            delay = scope.of_parameters(event.delay, field, "the delay of a timed event")
+        else:
+            delay = scope.at_instant(scope.parse(event.delay, field))
+        return effect._replace(delay=delay, most_pending=self._outline.most_pending)
 
     def condition(self, event: EventOutline, latches: Latches) -> Expr:
         field = f"{event.field}.when"

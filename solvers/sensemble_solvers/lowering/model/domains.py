@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ...problem import Problem
 from ...symbolic.bounds import LENGTH, Motion, Stretch, spread
-from ...symbolic.graph import ONE, ZERO, Expr, apply, evaluate, number, summed, symbol, walk, where
+from ...symbolic.graph import ONE, ZERO, Expr, apply, evaluate, number, summed, walk, where
 from ...symbolic.intervals import larger
 from ..frame import Frame
 
@@ -45,7 +45,7 @@ def error_under_roots(frame: Frame, rates: Sequence[Expr], motion: Motion) -> Ex
                 else share * share,
                 worst,
             )
-    return ZERO if worst is ZERO else where(_SHORTEST * symbol("span") < LENGTH, worst, 0)
+    return ZERO if worst is ZERO else where(_SHORTEST * frame.span < LENGTH, worst, 0)
 
 
 def within_tolerance_of_domains(
@@ -75,6 +75,7 @@ def within_tolerance_of_domains(
             [jumps.crossed, jumps.ahead, jumps.moment, jumps.is_last]
         )
         jumps = replace(jumps, moment=moment, is_last=is_last, delays=mended(jumps.delays))
+        jumps = replace(jumps, slopes=mended(jumps.slopes))
         maps = mended(jumps.states), mended(jumps.discrete)
         jumps = replace(jumps, states=maps[0], discrete=maps[1], crossed=crossed, ahead=ahead)
     rates, outputs = mended(problem.rates), mended(problem.outputs)

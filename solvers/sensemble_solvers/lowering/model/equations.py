@@ -1,5 +1,6 @@
 """From an outline to the core problem. Its inputs are those of `storage`, and then the settings."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -7,20 +8,27 @@ from dataclasses import dataclass, replace
 
 from ...errors import JobError
 from ...formats.disk_cache import kept
-from ...problem import Objective, Problem
+from ...problem import Objective, Problem, Recall
 from ...symbolic import shaped
 from ...symbolic.bounds import Motion
 from ...symbolic.graph import ZERO, Expr, apply, filled, symbol, walk, where
+from ...symbolic.linear import TooDenseError
 from ...symbolic.parser import Source, names_in, parse
 from ...symbolic.shaped import Shape
 from ...symbolic.unrolling import TooLargeError, Unroller
+from ..events.algebraic import Constraints
+from ..events.breakpoints import Marks
 from ..events.ending import arrival, with_moving_time
-from ..events.jumps import Dynamics, lower_jumps
+from ..events.jumps import Dynamics, Extras, lower_jumps
+from ..events.steady import Settling
 from ..events.switches import Latches
 from ..frame import Frame
 from .actions import Actions
+from .combinations import require_fixed_times, require_workable, too_dense
+from .delays import skips_history
 from .domains import error_under_roots, within_tolerance_of_domains
 from .entries import array_name, entry_labels, expanded
+from .noise import lower_noise
 from .objectives import loss_objective, loss_terms, vjp_objective
 from .outline import Outline
 from .reciprocals import by_reciprocals
@@ -28,7 +36,7 @@ from .residuals import Residuals, read_loss
 from .resolution import is_unresolved
 from .scope import Scope, require_fixed
 from .storage import Storage
-from .unseen_jumps import warnings_of_jumps
+from .unseen_jumps import warnings_of_jumps, warnings_of_rough_jumps
 
 
 @dataclass(frozen=True)
@@ -64,24 +72,26 @@ def lower_equations(outline: Outline) -> Equations:
     shapes = [*dict(outline.shapes).values(), *dict(outline.data_shapes).values()]
     try:
         if sum(map(math.prod, shapes)) <= outline.most_unrolled:
-            return _Lowering(outline, Unroller(outline.most_unrolled)).equations()
-    except TooLargeError:
-        pass
-    return _Lowering(outline, None).equations()
+            with contextlib.suppress(TooLargeError):
+                return _Lowering(outline, Unroller(outline.most_unrolled)).equations()
+        return _Lowering(outline, None).equations()
+    except TooDenseError:
+        raise too_dense(outline) from None
 
 
 class _Lowering:
     def __init__(self, outline: Outline, unroller: Unroller | None) -> None:
         self._outline, self._storage = outline, Storage(outline, unroller is not None)
-        self._frame = Frame(len(self._storage.inputs))
+        self._frame = Frame(len(self._storage.inputs), outline.is_steady)
         self._scope = scope = Scope(outline, self._frame, self._storage, unroller)
         self._constants: dict[str, float] = {}
         initial = [block for state in outline.states for block in self._initial(*state)]
         names = [name for name, _ in outline.states]
         states = [block for name in names for block in scope.blocks(scope.names[name])]
+        scope.delays.histories = dict(zip(states, initial, strict=True)) | self._histories()
         self._dynamics = Dynamics(states, initial, self._rates())
         self._fields = [
-            f"model.equations.{name}" for name in names for _ in scope.sizes(scope.names[name])
+            _field_of(outline, name) for name in names for _ in scope.sizes(scope.names[name])
         ]
 
     def equations(self) -> Equations:
@@ -117,11 +127,27 @@ class _Lowering:
         written = ((f"{event.field}.when", event.when or "") for event in triggered)
         roots += [(at, x) for at, source in written if (x := scope.parse(source, at)).has_arrays]
         warnings = warnings_of_jumps(roots, _reached(dynamics, moved)) if moved else []
-        dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
-        jumps, sign_error = lower_jumps(frame, dynamics, latches, scheduled, conditional, moved)
+        noise = lower_noise(outline, scope, frame)
+        parts = [*dynamics.initial, *dynamics.rates, *outputs, *(noise.factors if noise else ())]
+        require_workable(outline, bool(scope.delays.rows), any(x.has_arrays for x in parts))
+        if noise:  # Its steps are fixed, and its paths too rough to have roots.
+            require_fixed_times(scheduled, moved)
+            dynamics.rates = [scope.at_instant(rate) for rate in dynamics.rates]
+            warnings += warnings_of_rough_jumps(roots, noise.factors, _reached(dynamics, moved))
+        else:
+            dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
+        latched = dynamics.by_state(dynamics.rates)
+        extras = self._extras(latches, moved)
+        jumps, sign_error, instant = lower_jumps(
+            frame, dynamics, latches, scheduled, conditional, moved, extras
+        )
         rate_of = dynamics.by_state(dynamics.rates)
-        is_long = is_unresolved(frame, rate_of, motion, _reached(dynamics, moved))
-        root_error = error_under_roots(frame, dynamics.rates, motion)
+        is_long = is_unresolved(frame, rate_of | latched, motion, _reached(dynamics, moved))
+        if extras.marks:
+            is_long |= skips_history([*latched.values(), *(s.argument for s in latches.switches)])
+        if extras.settling:
+            is_long |= extras.settling.is_passed_over()
+        root_error = error_under_roots(frame, [*latched.values()], motion)
         problem = Problem(
             len(storage.inputs),
             tuple(dynamics.initial),
@@ -130,9 +156,13 @@ class _Lowering:
             wrt,
             objective,
             jumps,
-            where(is_long, math.inf, sign_error + root_error),
+            ZERO if noise else where(is_long, math.inf, sign_error + root_error),
             tuple(storage.leaves[name].size for name in storage.common),
             tuple(storage.common.index(name) for name in outline.shared if name in storage.common),
+            tuple(z.index for z in extras.constraints.states) if extras.constraints else (),
+            self._recall(extras.marks, instant) if extras.marks else None,
+            noise,
+            outline.is_steady,
         )
         problem = within_tolerance_of_domains(problem, frame, rate_of)
         count = len(storage.inputs) + len(frame.settings)
@@ -157,6 +187,49 @@ class _Lowering:
             warnings,
             residuals,
         )
+
+    def _extras(self, latches: Latches, moved: Sequence[Expr]) -> Extras:
+        """Once the rates are latched. It gives the algebraic states the rates that engines take."""
+        outline, frame, dynamics, delays = (
+            self._outline,
+            self._frame,
+            self._dynamics,
+            self._scope.delays,
+        )
+        constraints = settling = None
+        rows = zip(dynamics.states, self._fields, strict=False)
+        if fields := {z: field for z, field in rows if field.startswith("model.algebraic")}:
+            for switch in latches.switches:  # A kink in an equation is a jump in its state's slope.
+                switch.is_kink = False
+            rates = dynamics.by_state(dynamics.rates)
+            constraints = Constraints(frame, {z: rates[z] for z in fields}, list(fields.values()))
+            dynamics.rates = list((rates | constraints.rates()).values())
+        if outline.is_steady:
+            rates, initial = dynamics.by_state(dynamics.rates), dynamics.by_state(dynamics.initial)
+            settling = Settling(frame, rates, initial, fields, moved)
+        return Extras(
+            constraints, Marks(frame, len(delays.readers)) if delays.rows else None, settling
+        )
+
+    def _recall(self, marks: Marks, instant: Expr) -> Recall:
+        delays = self._scope.delays
+        return Recall(
+            tuple(y.index for y in delays.rows),
+            len(delays.readers),
+            marks.level.index,
+            None if instant is ZERO else instant.index,
+            first_level=0 if self._outline.history else 1,
+        )
+
+    def _histories(self) -> dict[Expr, Expr]:
+        scope, found = self._scope, dict[Expr, Expr]()
+        for name, source in self._outline.history:
+            values = scope.parse_for(name, source, field := f"model.history.{name}")
+            if any("state" in value.kinds for value in values):
+                reason = "a history cannot depend on a state, even through a definition."
+                raise JobError(field, f"{reason} Write it in terms of t and parameters.")
+            found.update(zip(scope.blocks(scope.names[name]), values, strict=True))
+        return found
 
     def _leaves(self, names: Sequence[str], inputs: set[int]) -> list[Expr]:
         """The symbols that have derivatives, or have an entry that does."""
@@ -230,7 +303,7 @@ class _Lowering:
     def _rates(self) -> list[Expr]:
         outline, scope = self._outline, self._scope
         rates = {
-            name: scope.parse_for(name, source, f"model.equations.{name}")
+            name: scope.parse_for(name, source, _field_of(outline, name))
             for (name, _), source in zip(outline.states, outline.equations, strict=True)
         }
         for at, (coefficients, source) in enumerate(outline.reactions):
@@ -249,6 +322,10 @@ class _Lowering:
         if any(node.op == "entry" for node in walk([end])):
             raise JobError("time.end", "the end cannot read a table. Write it out.")
         return end
+
+
+def _field_of(outline: Outline, state: str) -> str:
+    return f"model.{'algebraic' if state in outline.algebraic else 'equations'}.{state}"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -40,6 +40,9 @@ class EventOutline(NamedTuple):
     assignments: tuple[tuple[str, Source], ...]
     stops: bool
     rules: EventRules | None
+    is_delayed: bool
+    delay: Source | None
+    """None for a number too."""
 
 
 class Outline(NamedTuple):
@@ -54,6 +57,13 @@ class Outline(NamedTuple):
     definitions: tuple[tuple[str, Source], ...]
     equations: tuple[Source, ...]
     """In the order of the states."""
+    algebraic: tuple[str, ...]
+    """The states whose equation is kept at 0."""
+    history: tuple[tuple[str, Source], ...]
+    noise: tuple[tuple[str, str | None, Source], ...]
+    """A state, the name of a source unless it is the state's own, and its factor."""
+    is_steady: bool
+    most_pending: int
     reactions: tuple[tuple[tuple[tuple[str, float], ...], Source], ...]
     """Each state's net coefficient, and the rate."""
     dosed_states: tuple[str, ...]
@@ -102,6 +112,13 @@ def outline(
         for at, reaction in enumerate(model.reactions)
     ]
     defined = set(model.equations).union(*reactions)
+    for section in ("algebraic", "history", "noise"):
+        _require(list(getattr(model, section)), f"model.{section}", roles, "state")
+    dosed = {array_name(dose.state) for dose in model.doses}
+    if both := next((name for name in model.algebraic if name in defined | dosed), None):
+        reason = f"{both!r} also has a rate, a reaction or a dose. Remove one of the two."
+        raise JobError(f"model.algebraic.{both}", reason)
+    defined |= set(model.algebraic)
     if missing := next((name for name in model.states if name not in defined), None):
         raise JobError(
             "model.equations",
@@ -126,6 +143,7 @@ def outline(
             "analysis.wrt",
             "the model has no parameters. List the states whose initial values you mean.",
         )
+    equations = model.equations | model.algebraic
     found = Outline(
         states=tuple((name, _expression(source_of(x))) for name, x in model.states.items()),
         parameters=tuple(model.parameters),
@@ -134,7 +152,16 @@ def outline(
         patterns=tuple(declared.patterns.items()),
         most_unrolled=MOST_UNROLLED,
         definitions=tuple(model.definitions.items()),
-        equations=tuple(model.equations.get(name, 0.0) for name in model.states),
+        equations=tuple(equations.get(name, 0.0) for name in model.states),
+        algebraic=tuple(model.algebraic),
+        history=tuple(model.history.items()),
+        noise=tuple(
+            (name, source, factor)
+            for name, own in model.noise.items()
+            for source, factor in (own.items() if isinstance(own, dict) else [(None, own)])
+        ),
+        is_steady=job.time.steady,
+        most_pending=job.solver.max_pending,
         reactions=tuple(
             (tuple(net.items()), reaction.rate)
             for net, reaction in zip(reactions, model.reactions, strict=True)
@@ -216,8 +243,11 @@ def _events(job: Job, roles: dict[str, str]) -> tuple[EventOutline, ...]:
             )
         _require(list(event.set), f"{field}.set", roles, "state")
         assignments, rules = tuple(event.set.items()), getattr(event, "rules", None)
+        firing, delay = (_expression(event.at), event.when), _expression(event.delay)
         found.append(
-            EventOutline(field, _expression(event.at), event.when, assignments, event.stop, rules)
+            EventOutline(
+                field, *firing, assignments, event.stop, rules, event.delay is not None, delay
+            )
         )
     return tuple(found)
 
@@ -263,13 +293,14 @@ def _require_length(job: Job, found: Outline) -> None:
         *job.model.parameters.values(),
         *found.equations,
         *(source for _, source in (*found.states, *found.definitions, *found.terms)),
+        *(source for *_, source in (*found.history, *found.noise)),
         *(
             source
             for reaction in job.model.reactions
             for source in (reaction.equation, reaction.rate)
         ),
         *(source for dose in found.series for _, source in dose.parts),
-        *(source for e in job.model.events for source in (e.at, e.when, *e.set.values())),
+        *(source for e in job.model.events for source in (e.at, e.when, e.delay, *e.set.values())),
     ]
     length = sum(len(source) for source in sources if isinstance(source, str))
     if length > limits.MODEL_LENGTH:

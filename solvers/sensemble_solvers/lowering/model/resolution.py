@@ -26,7 +26,6 @@ from ...symbolic.graph import (
     is_zero,
     number,
     substitute,
-    symbol,
     walk,
     where,
 )
@@ -169,7 +168,7 @@ class _Tests:
     def _too_long(self, x: Expr, is_long: Expr) -> Expr:
         """Bounds say nothing where `x` starts from infinity, so that step is kept very short."""
         if not self._motion.is_affine(x):
-            is_far = is_finite(x) & (_FIRST_HOP * symbol("span") < LENGTH)
+            is_far = is_finite(x) & (_FIRST_HOP * self._frame.span < LENGTH)
             is_long = where(is_finite(self._stretch.before(x)), is_long, is_far)
         return is_long & self._can_shrink
 

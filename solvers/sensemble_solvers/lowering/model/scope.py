@@ -19,6 +19,7 @@ from ..curves import Stretch, curve_at
 from ..frame import Frame
 from .declarations import with_axes
 from .definitions import in_order_of_use
+from .delays import Delays
 from .entries import array_name, position
 from .outline import Outline
 from .storage import Storage
@@ -41,7 +42,9 @@ class Scope:
             self.names[name] = with_axes(
                 storage.leaves[name], shapes.get(name, ()), patterns.get(name)
             )
-        self._functions = FUNCTIONS | {
+        self.delays = Delays(frame)
+        self._functions = FUNCTIONS | {"delay": Function(partial(apply, "delay"), 2)}
+        self._functions |= {
             name: Function(
                 partial(
                     curve_at, stretch=Stretch(frame, f"tables.{name}"), degree=3 if is_cubic else 1
@@ -85,9 +88,8 @@ class Scope:
 
     def blocks(self, value: Value) -> list[Expr]:
         """A scalar may stand in for a whole array."""
-        if self._unroll:
-            return self._unroll(shaped.flat(value), math.prod(shape_of(value)))
-        return [shaped.flat(value)]
+        flat, size = shaped.flat(value), math.prod(shape_of(value))
+        return self.delays.resolved(self._unroll(flat, size) if self._unroll else [flat])
 
     def sizes(self, value: Value) -> list[int]:
         """Of its blocks."""

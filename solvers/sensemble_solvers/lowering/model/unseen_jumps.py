@@ -1,7 +1,7 @@
 """Warnings of jumps in the rates at which no step stops, so that derivatives miss their motion."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ...symbolic.graph import ONE, ZERO, Expr, moves, substitute, walk
 from ...symbolic.numeric import EQUALITIES, THRESHOLDS
@@ -20,6 +20,19 @@ def warnings_of_jumps(roots: Sequence[tuple[str, Expr]], moved: Collection[Expr]
         for field, root in roots
         for suspects, warning in _UNSEEN_JUMPS.items()
         if any(node in moved for node in walk(suspects(root)))
+    )
+    return list(dict.fromkeys(found))
+
+
+def warnings_of_rough_jumps(
+    roots: Sequence[tuple[str, Expr]], factors: Sequence[Expr], moved: Collection[Expr]
+) -> list[str]:
+    """For a model with noise, whose steps stop at no switch."""
+    found = (
+        f"{field} compares or rounds something that wrt moves. If a value jumps there, a path's"
+        " derivatives miss the jump. Smooth it with tanh, or write a kink with min, max or abs."
+        for field, root in (*roots, *(("model.noise", factor) for factor in factors))
+        if any(node in moved for node in walk(_jumps(root, _is_step)))
     )
     return list(dict.fromkeys(found))
 
@@ -46,14 +59,22 @@ def _tests_of_domains(root: Expr) -> list[Expr]:
     ]
 
 
+def _is_step(node: Expr) -> bool:
+    return node.op in _STEPS and moves(node)
+
+
 def _is_step_of_an_array(node: Expr) -> bool:
-    return node.op in _STEPS and node.size > 1 and moves(node)
+    return node.size > 1 and _is_step(node)
 
 
 def _jumps_of_arrays(root: Expr) -> list[Expr]:
+    return _jumps(root, _is_step_of_an_array)
+
+
+def _jumps(root: Expr, is_step: Callable[[Expr], bool]) -> list[Expr]:
     """Those steps that some user does not join without a gap, as where(x > 0, x, 0.1*x) does."""
     pairs = [(arg, node) for node in walk([root]) for arg in node.args] + [(root, root)]
-    return [step for step, user in pairs if _is_step_of_an_array(step) and _has_gap(step, user)]
+    return [step for step, user in pairs if is_step(step) and _has_gap(step, user)]
 
 
 def _has_gap(step: Expr, user: Expr) -> bool:

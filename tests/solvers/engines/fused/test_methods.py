@@ -15,6 +15,7 @@ from sensemble_solvers.engines.fused.steppers.methods import METHODS
 from sensemble_solvers.engines.fused.steppers.norms import Norm
 from sensemble_solvers.engines.fused.targets.cpu.code import VectorCode
 from sensemble_solvers.engines.fused.targets.cpu.jit import Library, compile_object, host
+from tests.conformance import ordinary_methods
 from tests.jobs import LORENZ, one_state
 
 EXPLICIT = ("tsit5", "dop853")
@@ -55,7 +56,7 @@ def step_errors(name, lengths, theta):
         yield np.abs(table[:2] - exact(STARTS + length * np.array([[1], [theta]]))).max(axis=1)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ordinary_methods("fused"))
 def test_order_of_steps_and_of_dense_output(name):
     tableau = METHODS[name]
     lengths = {4: 0.02, 5: 0.04, 8: 0.1, 10: 0.3}[tableau.order] * 1.2 ** np.arange(4)

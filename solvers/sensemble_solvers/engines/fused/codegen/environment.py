@@ -7,7 +7,9 @@ from ..ir.values import Lanes
 from .activations import Activations
 from .arguments import Arguments
 from .common import CommonValues
+from .history import History
 from .steady import SteadyParts
+from .wiener import Wiener
 
 
 class Environment:
@@ -29,6 +31,12 @@ class Environment:
         for kind in ("state_before", "slope_before", "slope", "remainder", "error"):
             self.arrays[kind] = code.array(problem.state_count if looks_within else 0)
         self.inputs, self.discrete = self.arrays["input"], self.arrays["discrete"]
+        recall, noise = problem.recall, problem.noise
+        self.history = History(code, self.arguments, problem, recall) if recall else None
+        self.wiener = Wiener(code, self.arguments, self.inputs, noise) if noise else None
+        self.arrays["increment"] = code.array(
+            2 * len(problem.noise.sources) if problem.noise else 0
+        )
         self.activations = Activations(code, problem, keeps_activations)
         self.steady, self.common = SteadyParts(code), CommonValues(code, self.arguments)
 

@@ -3,12 +3,14 @@
 import operator
 from collections.abc import Callable
 
+from ....symbolic import past
 from ....symbolic.functions import is_small_power
 from ....symbolic.graph import Expr, evaluate, walk
 from ....symbolic.special import ARGUMENT, EXPANDED, expansion
 from ..ir.code import Code
 from ..ir.values import Lanes
 from .elementary import Elementary
+from .history import History
 
 _VECTORISED = ("exp", "log", "pow", "sin", "cos", "tanh")
 _COST_OF_A_FUNCTION = 30
@@ -55,9 +57,13 @@ class Evaluator:
     """Computes nodes once each, within one straight run of code."""
 
     def __init__(
-        self, code: Code, symbol: Callable[[Expr], Lanes], entry: Callable[[Lanes], Lanes]
+        self,
+        code: Code,
+        symbol: Callable[[Expr], Lanes],
+        entry: Callable[[Lanes], Lanes],
+        history: History | None = None,
     ) -> None:
-        self._code, self._symbol, self._entry = code, symbol, entry
+        self._code, self._symbol, self._entry, self._history = code, symbol, entry, history
         self._elementary = Elementary(code)
         self.values: dict[Expr, Lanes] = {}
 
@@ -81,6 +87,8 @@ class Evaluator:
         if node.op in EXPANDED:
             formula = expansion(node, self._code.dtype)
             return evaluate([formula], self._leaf, self._operation, {ARGUMENT: args[0]})[0]
+        if self._history and node.op in past.OPERATIONS:
+            return self._history.operation(node, args)
         if node.op == "entry":
             return self._entry(args[0])
         if node.op == "rank":

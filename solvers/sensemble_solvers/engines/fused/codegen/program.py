@@ -144,11 +144,16 @@ class Program:
         env, code = self._env, self._env.code
 
         def read(node: Expr) -> Lanes:
-            return (
-                env.time(call.clock) if node.op == "time" else self._locate(call, node)[0].spread()
-            )
+            match node.op:
+                case "time":
+                    return env.time(call.clock)
+                case "history":
+                    return code.number(0)
+                case "history_seed":
+                    return (call.direction + 1).to(code.real.element).spread()
+            return self._locate(call, node)[0].spread()
 
-        compute = Evaluator(code, read, env.arguments.entry)
+        compute = Evaluator(code, read, env.arguments.entry, env.history)
 
         def fetch(nodes: Iterable[Expr]) -> None:
             for node in nodes:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from ....symbolic.derivatives import tangents
-from ....symbolic.graph import ONE, Expr, size_of, symbol, symbols_like, walk
+from ....symbolic.graph import ONE, Expr, number, size_of, symbol, symbols_like, walk
+from ....symbolic.past import HISTORY
 from ..ir.code import Array
 from ..ir.values import Lanes
 from .environment import Environment
@@ -72,7 +73,8 @@ class Forward:
         return [
             root
             for column, index in enumerate(self._env.problem.wrt)
-            for root in tangents(roots, self._state_seeds(column) | {symbol("input", index): ONE})
+            for moved in [{symbol("input", index): ONE, HISTORY: number(column + 1)}]
+            for root in tangents(roots, self._state_seeds(column) | moved)
         ]
 
     def __call__(self, clock: Lanes, y: Array, into: Array | None = None) -> Array:

@@ -8,7 +8,7 @@ from ..ir.code import Array, Code
 from ..ir.values import Index
 
 CONSTANT = UNIFORM | {"input", "span"}
-SEEDS = frozenset({"state_seed", "input_seed", "stored_seed"})
+SEEDS = frozenset({"state_seed", "input_seed", "stored_seed", "history_seed"})
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class SteadyParts:
         self.directions = directions or self.directions
         kinds = CONSTANT | {"input_seed"} if self._code.is_vector else CONSTANT
         roots = self._stored(roots, kinds, self.constants)
-        kinds |= {"stored", "stored_seed", "discrete"}
+        kinds |= {"stored", "stored_seed", "discrete", "history"}
         return self._stored(roots, kinds, self.between_jumps) if is_hot else roots
 
     def array(self, stored: Expr, direction: Index) -> Array:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from ....problem import DUE, HALT, TIMER, Jumps
+from ....problem import AT_REST, DUE, HALT, TIMER, Jumps
 from ....status import Status
 from ...control.roots import JumpControl, Scan, Search
 from ..codegen.arithmetic import LaneArithmetic
@@ -12,13 +12,17 @@ from ..codegen.routines import Forward, refresh
 from ..codegen.system import System
 from ..ir.values import Lanes
 from ..steppers.dense_output import DenseOutput
+from .recording import Recorder
 from .state import IntegratorState
 
 _Loop = TypeVar("_Loop", Scan, Search)
 
 
 class EventHandler:
-    def __init__(self, system: System, state: IntegratorState, jumps: Jumps) -> None:
+    def __init__(
+        self, system: System, state: IntegratorState, jumps: Jumps, history: Recorder | None
+    ) -> None:
+        self._history = history
         self._system, self._env, self._state, self._jumps = system, system.env, state, jumps
         self._code = code = system.code
         self._burst_start, self._burst = code.cell(code.real), code.cell(code.real)
@@ -56,6 +60,8 @@ class EventHandler:
         after = system.routine("jump", self._jumps.states)(t, state.y)
         self._set_discrete(lanes, Forward(self._env, "next_discrete", self._jumps.discrete))
         system.update(lanes, state.y, after)
+        if self._history:
+            self._history.after_jump(lanes)
         refresh(self._env, after_jump=True)
         system.rates(t, state.y, state.slope)
 
@@ -65,6 +71,9 @@ class EventHandler:
         self._burst_start.update(lanes, since)
         self._burst.update(lanes, jumps)
         status = self._env.discrete[HALT].to(code.whole.element)
+        if system.problem.is_steady:
+            state.t.update(lanes & status.equals(AT_REST), state.end.value)
+            status = code.maximum(status, Status.OK.value)
         status = code.where(chatters, Status.TOO_MANY_EVENTS.value, status)
         state.status.update(
             lanes, code.where(system.is_finite(state.y), status, Status.NOT_FINITE.value)

@@ -20,6 +20,7 @@ from ..ir.values import Lanes
 from ..steppers.norms import Norm
 from ..steppers.protocol import Step, Stepper
 from .events import EventHandler
+from .recording import Recorder
 from .saving import SaveAt
 from .stability import StableSteps, has_bounded_slopes
 from .state import IntegratorState
@@ -65,7 +66,11 @@ class Integrator:
         self._norm = Norm(system, stepper.order, stepper.null_rules)
         facts = stepper.order, code.epsilon, code.tiny, stepper.is_stiff
         self._control = StepControl(LaneArithmetic(code), *facts)
-        self._events = EventHandler(system, state, jumps) if (jumps := env.problem.jumps) else None
+        jumps, recall = env.problem.jumps, env.problem.recall
+        self._history = (
+            Recorder(system, state, env.history, recall) if env.history and recall else None
+        )
+        self._events = EventHandler(system, state, jumps, self._history) if jumps else None
         self._stiffness = None
         if stepper.boundary:
             self._stiffness = StiffnessDetector(system, state, self._norm, stepper.boundary)
@@ -114,6 +119,8 @@ class Integrator:
         env.arrays["span"][0] = state.end.value - arguments.setting("start")
         if self._tangents:
             self._tangents.start()
+        if self._history:
+            self._history.clear(lanes)
         refresh(env, after_jump=False)
         first = system.routine("initial", problem.initial)(t, state.y)
         if self._tangents:
@@ -121,6 +128,8 @@ class Integrator:
         system.update(lanes, state.y, first)
         valid = occupied & all_finite(code, env.inputs, problem.input_count)
         valid &= all_finite(code, state.y, system.states)
+        if self._history:
+            self._history.start(lanes)
         if self._events:
             valid &= self._events.start(lanes)
             refresh(env, after_jump=True)
@@ -155,6 +164,8 @@ class Integrator:
     def _start_afresh(self, lanes: Lanes) -> None:
         """Steps taken before a jump say nothing of how fast the states change after it."""
         system, norm, state = self.system, self._norm, self.state
+        if self._history:
+            self._history.before_steps(lanes)
         t, y, slope = state.t.value, state.y, state.slope
         span = self._code.minimum(state.end.value - t, state.step.value)
         one, point = self._code.number(1), system.array()
@@ -178,6 +189,8 @@ class Integrator:
         t_new = control.reach(t, code.minimum(planned, longest), stop)
         if self._tangents and not self._stepper.is_stiff:
             self._tangents.disturb(state.y, active, control, self._norm)
+        if self._history:
+            self._history.before_step()
         step = self._stepper.step(system, t, t_new, state.y, state.slope, self._norm)
         t_new, saves_before = step.t_new, self.save_at.cursor.value
         error, finite, t_stop, lands = self._look_within(step, t_new, active)
@@ -237,7 +250,7 @@ class Integrator:
 
         slips = problem.needs_slip and self._stepper.is_stiff
         looks = active & (error.value <= 1)
-        if not problem.has_roots:
+        if not (problem.has_roots or self._history):
             looks &= is_saved(t_new) | lands if slips else is_saved(t_new)
         with code.when(looks.any()):
             dense, point = step.dense_output(), self.system.array()
@@ -245,6 +258,10 @@ class Integrator:
                 error.update(looks, code.maximum(error.value, dense_error))
                 finite.value &= ~looks | (dense_error < math.inf)
                 looks &= error.value <= 1
+            if history := self._history:
+                error.value = code.maximum(error.value, history.error(self._norm, dense, looks))
+                looks &= error.value <= 1
+                history.add(dense, step.length, looks)
             if events and problem.has_roots:
                 t_stop.value, found = events.first_root(dense, t_new, looks)
                 lands_cell.value = lands | found
@@ -277,5 +294,8 @@ class Integrator:
             save_at.record(state.y, due, reached, reached | status.differs(Status.STOPPED))
         save_at.finish(state.y, t, lanes, valid, complete)
         state.status.update(lanes & complete & ~save_at.all_finite, Status.NOT_FINITE.value)
+        if self._history:
+            is_lost = self._history.is_lost & (state.status.value > Status.STOPPED)
+            state.status.update(lanes & is_lost, Status.OUT_OF_ROOM.value)
         self._env.arguments.write("status", state.status.value.to("i8"), lanes)
         self._env.arguments.write("steps", state.steps.value.to("i32"), lanes)

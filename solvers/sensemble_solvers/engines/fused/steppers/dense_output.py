@@ -51,13 +51,19 @@ class DenseOutput:
 
     def remainder(self, i: Index) -> Lanes:
         """A bound on how far it strays from the cubic through its ends: max |d⁴y/dθ⁴| / 384."""
-        theta, factor = Polynomial([0, 1]), Polynomial([1])
         total = self._t.like(0)
-        for part, is_rising in zip(self.parts[1:], self._rising, strict=True):
-            factor *= theta if is_rising else 1 - theta
+        for part, factor in zip(self.parts, self._polynomials(), strict=True):
             if most := float(np.abs(factor.deriv(4)(np.linspace(0, 1))).max()):
                 total = abs(part[i]).times_plus(most / 384, total)
         return total
+
+    def coefficients(self, i: Index) -> list[Lanes]:
+        """Of the powers of θ."""
+        rows = [
+            {power: float(x) for power, x in enumerate(each.coef) if x}
+            for each in self._polynomials()
+        ]
+        return [combine(column(rows, power), self.parts, i) for power in range(len(rows))]
 
     def weights(self, t: Lanes) -> list[Lanes]:
         """Of each part in the value."""
@@ -65,6 +71,13 @@ class DenseOutput:
         for factor in self._factors(t):
             weights.append(weights[-1] * factor)
         return weights
+
+    def _polynomials(self) -> list[Polynomial]:
+        """The weight of each part."""
+        theta, found = Polynomial([0, 1]), [Polynomial([1])]
+        for is_rising in self._rising:
+            found.append(found[-1] * (theta if is_rising else 1 - theta))
+        return found
 
     def _factors(self, t: Lanes) -> list[Lanes]:
         theta = (t - self._t) / self._length

@@ -1,9 +1,9 @@
 """One step of a Rosenbrock method, with its error, dense output and adjoint. Stage i solves
 
-    (1/(gamma h) - J) k[i] = f(t + c[i] h, y + Σ a[i,j] k[j]) + Σ C[i,j] k[j] / h + d[i] h ∂f/∂t,
+    (M/(gamma h) - J) k[i] = f(t + c[i] h, y + Σ a[i,j] k[j]) + M Σ C[i,j] k[j]/h + d[i] h ∂f/∂t,
 
-with J = ∂f/∂y at the step's start (Hairer and Wanner, Solving ODEs II, section IV.7). The last
-stage is the error estimate, and the last point plus that stage is y_new.
+with the mass M, and J = ∂f/∂y at the step's start (Hairer and Wanner, Solving ODEs II, sections
+IV.7 and VI.4). The last stage is the error estimate, and the last point plus that stage is y_new.
 
 Derivatives are those of the step itself. So they solve with the states' own factorisation, and the
 derivative of the Jacobian moves to their right-hand side.
@@ -20,6 +20,7 @@ from ..ir.accumulator import Accumulator
 from ..ir.code import Array
 from ..ir.values import Index, Lanes
 from .dense_output import DenseOutput, column, combine
+from .mass import Mass
 from .methods.tableau import RosenbrockTableau
 from .norms import Norm
 from .protocol import AdjointStep, Step
@@ -62,6 +63,7 @@ class _Stages:
         self._y, self._points, self.length = y, [y, *points], t_new - t
         self._h = self.length * system.env.direction.value
         self._per_h = 1 / self._h
+        self._mass = Mass(system.code, system.problem, system.most_blocks)
         self._matrix = matrix = SparseMatrix(system.code, system.problem)
         self._jacobian = system.routine("jacobian", matrix.roots, hot=True)(t, y)
         self._is_sound = matrix.factorise(self._per_h * (1 / tableau.gamma), self._jacobian)
@@ -88,7 +90,8 @@ class _Stages:
                     point[i] = combine(row, k, i, self._y[i])
             system.rates(self._time(stage), point, own)
             for i in system.components():
-                own[i] = combine(tableau.couplings[stage], k, i).times_plus(self._per_h, own[i])
+                coupled = combine(tableau.couplings[stage], k, i)
+                own[i] = coupled.times_plus(self._mass.times(i, self._per_h), own[i])
         drift = self._h * tableau.drift[stage]
         system.code.subroutine(
             f"{self._matrix.name}.stage", self._solve_stage, drift, own.address()
@@ -190,17 +193,20 @@ class RosenbrockStep(_Stages):
         system, env = self._system, self._system.env
         defect, slow = self._defect(system, dense, t), system.code.array(system.states)
         for i in system.each_state():
-            slow[i] = defect[i] * (self._per_h * (1 / self._tableau.gamma))
+            slow[i] = defect[i] * self._mass.times(i, self._per_h * (1 / self._tableau.gamma))
         self._matrix.solve(slow)
         for i in system.each_state():
-            env.arrays["slip"].update(i, lanes, (defect[i] - slow[i]) * env.direction.value)
+            slip = self._mass.times(i, (defect[i] - slow[i]) * env.direction.value)
+            env.arrays["slip"].update(i, lanes, slip)
 
     def _defect(self, system: System, dense: DenseOutput, t: Lanes) -> Array:
         point, defect = system.array(), system.array()
         dense.evaluate(t, system.components(), point, defect)
         rates = system.rates(t, point)
         for i in system.components():
-            defect[i] = defect[i].times_plus(system.env.direction.value, -rates[i])
+            defect[i] = defect[i].times_plus(
+                self._mass.times(i, system.env.direction.value), -rates[i]
+            )
         return defect
 
     def _size(self, i: Index) -> Lanes:
@@ -238,7 +244,7 @@ class RosenbrockAdjoint(_Stages):
                 weights = column([*tableau.points, self._solution], stage)
                 total = combine(weights, by_point, i, self.seeds[stage][i])
                 side[i] = (
-                    combine(coupled, by_side, i).times_plus(self._per_h, total)
+                    combine(coupled, by_side, i).times_plus(self._mass.times(i, self._per_h), total)
                     if coupled
                     else total
                 )

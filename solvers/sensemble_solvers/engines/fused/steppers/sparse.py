@@ -1,4 +1,4 @@
-"""A stiff step's matrices, across lanes: the Jacobian J, and LU = 1/(gamma h) - J."""
+"""A stiff step's matrices, across lanes: the Jacobian J, and LU = M/(gamma h) - J."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +9,7 @@ from ....symbolic.graph import ZERO, filled, size_of
 from ..ir.code import Array, Code
 from ..ir.values import Index, Lanes
 from .elimination import plan_elimination
+from .mass import Mass
 
 _MOST_UNROLLED_OPERATIONS = 500
 """In one subroutine: a factorisation, a solve or a product."""
@@ -104,6 +105,7 @@ class SparseMatrix:
         self._unrolls_factors = plan.operations + 2 * size + count <= _MOST_UNROLLED_OPERATIONS
         self._inverses, self._row = code.array(size), code.array(size)
         self._least = code.cell(code.real)
+        self._mass = Mass(code, problem)
 
     def factorise(self, shift: Lanes, jacobian: Array) -> Lanes:
         """Returns the lanes in which it is sound."""
@@ -127,7 +129,7 @@ class SparseMatrix:
         work, factors, inverses = _Held(self._row), self._factors, self._inverses
         jacobian, least = code.view(address), code.variable(abs(shift))
         for row, diagonal in self._pivots.walk(0, unrolled):
-            work[row] = shift - jacobian[diagonal]
+            work[row] = self._mass.times(row, shift) - jacobian[diagonal]
             for side in (self._lower, self._upper):
                 for column, _, source in side.walk(row, unrolled):
                     work[column] = -jacobian[source]
@@ -139,7 +141,10 @@ class SparseMatrix:
                 factors[place] = work[column]
             inverses[row] = 1 / work[row]
             noise = abs(jacobian[diagonal]) * (_ROUNDINGS * code.epsilon)
-            least.value = code.minimum(least.value, abs(work[row]) - noise)
+            # An algebraic row's pivot is about 1.
+            unit = self._mass.choose(row, code.number(1), abs(shift))
+            margin = abs(work[row]) - noise
+            least.value = code.minimum(least.value, margin * unit if self._mass else margin)
         self._least.value = least.value
 
     def _solve(self, address: Lanes) -> None:

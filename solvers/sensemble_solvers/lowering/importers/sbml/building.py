@@ -20,7 +20,6 @@ class Uses(NamedTuple):
 
     start: float
     replaced: tuple[tuple[str, float | None], ...]
-    varied: tuple[str, ...]
     differentiated: tuple[str, ...]
     driven: tuple[str, ...]
     jumping: tuple[str, ...]
@@ -36,7 +35,6 @@ def import_model(text: str, uses: Uses) -> Imported:
         changes = Changes(
             uses.start,
             replaced=dict(uses.replaced),
-            varied=uses.varied,
             differentiated=set(uses.differentiated),
             driven=uses.driven,
         )

@@ -48,7 +48,6 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
     uses = Uses(
         job.time.start,
         tuple(replaced.items()),
-        tuple(varied),
         wanted,
         driven=tuple(names.settable[name] for name in given.inputs if name in names.parameters),
         jumping=tuple(sorted({names.settable[y] for y in targets if y in names.settable})),
@@ -99,7 +98,7 @@ def _joined(imported: Model, given: Model, own: list[str]) -> Model:
             "model",
             f"the SBML model already has a {taken!r}, which no input can replace. Rename yours.",
         )
-    parts = {name: getattr(given, name) for name in ("doses", "inputs", "tables")}
+    parts = {name: getattr(given, name) for name in ("doses", "inputs", "tables", "noise")}
     parts["parameters"] = imported.parameters | {name: given.parameters[name] for name in own}
     parts["definitions"] = imported.definitions | given.definitions
     return imported.model_copy(update=parts | {"events": [*given.events, *imported.events]})

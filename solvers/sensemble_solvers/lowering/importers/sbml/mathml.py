@@ -28,6 +28,7 @@ class Meaning(Protocol):
     def time(self) -> Expr: ...
     def value(self, symbol: str) -> Expr: ...
     def rate(self, symbol: str) -> Expr: ...
+    def delayed(self, node: Any, lag: Expr, local: Mapping[str, Expr]) -> Expr: ...
 
 
 def _fold(op: str, empty: float) -> Callable[..., Value]:
@@ -152,12 +153,14 @@ class Translator:
         children = _operands(node)
         if kind == libsbml.AST_FUNCTION_RATE_OF and len(children) == 1:
             return self._rate(children[0], meaning, local)
+        if kind == libsbml.AST_FUNCTION_DELAY and len(children) == 2:
+            return meaning.delayed(children[0], self.graph(children[1], meaning, local), local)
         args = [self.graph(child, meaning, local) for child in children]
         if kind == libsbml.AST_FUNCTION:
             return self._call(node.getName(), args, meaning)
         if kind not in _OPERATORS:
-            what = "delay" if kind == libsbml.AST_FUNCTION_DELAY else node.getName()
-            raise JobError(self._field, f"the function {what} is not supported. Remove it.")
+            reason = f"{quote(libsbml.formulaToL3String(node))} is not supported. Remove it."
+            raise JobError(self._field, reason)
         side = _EXCLUDES_ITS_TIME.get(kind)
         if self._is_trigger and len(args) == 2 and side is not None and args[side] is meaning.time:
             args[1 - side] = _just_after(args[1 - side])

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ....errors import JobError, quote
-from ....formats.sbml.symbols import Symbols, assignments_of, symbols_in
+from ....formats.sbml.symbols import Symbols, assignments_of, symbols_in, with_math
 from ....spec.base import name_of
 from ....spec.model_parts import EventRules
 from ....symbolic.formulas import named
-from ....symbolic.graph import TIME, ZERO, Expr, apply, as_expr
+from ....symbolic.graph import NAN, TIME, ZERO, Expr, apply, as_expr, where
 from ..draft import Draft, DraftEvent, Value
-from .delays import require_no_delay
-from .mathml import Translator
+from .earlier import Earlier
+from .mathml import Meaning, Translator
+from .rules import require_unread_guesses, solution
 
 Override = Callable[[Any], Any]
 """From a symbol's own value, the one to use."""
@@ -31,8 +32,6 @@ class Changes:
     time: Expr = TIME
     replaced: Mapping[str, float | None] = field(default_factory=dict)
     """Their first values become parameters, with this default or else their own."""
-    varied: Collection[str] = ()
-    """Those of them that differ by member."""
     differentiated: Collection[str] = ()
     driven: Collection[str] = ()
     """An input of the job takes their place."""
@@ -59,7 +58,14 @@ class _Meaning:
         if name not in draft.definitions:
             draft.define(name, 0)  # A circle then shows when the definitions are ordered.
             draft.define(name, self._system.rate_of(symbol, self))
+        if self._system.symbols.has_delay and not self.is_initial:
+            return where(self.time < self._system.start, 0, named(name))
         return named(name)
+
+    def delayed(self, node: Any, lag: Expr, local: Mapping[str, Expr]) -> Expr:
+        if self.is_initial:
+            return self._system.earlier(self.time).delayed(node, lag, local)
+        return apply("delay", self._system.math.graph(node, self, local), lag)
 
 
 class System:
@@ -70,10 +76,13 @@ class System:
         self.warnings: list[str] = []
         self.used: set[str] = set()
         self.is_reading_formulas = True
-        self._math, self._unset = Translator(symbols.model, symbols.field), list[str]()
+        self.math, self._unset = Translator(symbols.model, symbols.field), list[str]()
         self._now = _Meaning(self, changes.time, is_initial=False)
-        self._first = _Meaning(self, as_expr(changes.start), is_initial=True)
+        self.start = as_expr(changes.start)
+        self._first = _Meaning(self, self.start, is_initial=True)
         self._participants = self._index_reactions()
+        self._ruled = {*symbols.assigned, *filter(self._can_solve, symbols.solved)}
+        """The symbols that a formula gives at all times."""
         for symbol, reaction in symbols.reactions.items():
             draft.define(name_of(symbol), self._law(reaction, self._now))
             draft.define(f"initial({name_of(symbol)})", self._law(reaction, self._first))
@@ -82,6 +91,32 @@ class System:
             self._add_symbol(symbol)
         self._add_events()
         self._report_gaps()
+        if draft.algebraic:
+            require_unread_guesses(draft, draft.algebraic)
+
+    def earlier(self, time: Expr) -> Earlier:
+        return Earlier(self.math, time, self._value_before)
+
+    def _value_before(self, symbol: str, meaning: Meaning) -> Expr:
+        symbols, changes = self.symbols, self._changes
+        if symbol in symbols.reactions:
+            return as_expr(self._law(symbols.reactions[symbol], meaning))
+        if symbol in self._ruled:
+            return self._by_rule(symbol, meaning)
+        if symbols.varied_before(symbol) and symbol not in (*changes.replaced, *changes.at_start):
+            return self.math.graph(symbols.initial[symbol], meaning)
+        return self._first.value(symbol)
+
+    def _can_solve(self, symbol: str) -> bool:
+        rule = self.symbols.solved[symbol]
+        return self.symbols.is_explicit(symbol) and bool(
+            solution(self.math, rule, symbol, self._now)
+        )
+
+    def _by_rule(self, symbol: str, meaning: Meaning) -> Expr:
+        if symbol in self.symbols.assigned:
+            return self.math.graph(self.symbols.assigned[symbol], meaning)
+        return solution(self.math, self.symbols.solved[symbol], symbol, meaning) or NAN
 
     def _state_and_value(self, symbol: str, value: Any, size: Any = None) -> tuple[str, Any]:
         """The state to set, and to what, so that the symbol gets this value."""
@@ -94,10 +129,10 @@ class System:
     def rate_of(self, symbol: str, meaning: _Meaning) -> Any:
         symbols = self.symbols
         if symbol in symbols.rated:
-            return self._math.graph(symbols.rated[symbol], meaning)
+            return self.math.graph(symbols.rated[symbol], meaning)
         if symbol in symbols.static:
             return 0
-        if symbol in symbols.assigned or symbol in symbols.reactions:
+        if symbol in (*symbols.assigned, *symbols.solved, *symbols.reactions):
             reason = f"rateOf cannot take {quote(symbol)}, which a formula assigns. Write its rate."
             raise JobError(symbols.field, reason)
         if symbol not in symbols.species:
@@ -110,7 +145,7 @@ class System:
             flow = flow - growth * meaning.value(symbol)
         return flow / self._size(symbol, meaning) if symbols.is_concentration(symbol) else flow
 
-    def _size(self, species: str, meaning: _Meaning) -> Any:
+    def _size(self, species: str, meaning: Meaning) -> Any:
         compartment = self.symbols.species[species].getCompartment()
         return meaning.value(compartment) if self.symbols.has_size(compartment) else 1
 
@@ -127,16 +162,16 @@ class System:
                     found[reference.getSpecies()].append((symbol, sign, reference))
         return found
 
-    def _law(self, reaction: Any, meaning: _Meaning) -> Any:
+    def _law(self, reaction: Any, meaning: Meaning) -> Any:
         if (law := reaction.getKineticLaw()) is None or not law.isSetMath():
-            if not meaning.is_initial:
+            if meaning is self._now:
                 self.warnings.append(
                     f"The reaction {reaction.getId()} has no kinetic law, so its rate is 0."
                 )
             return 0
         used = symbols_in(law.getMath()) & self.symbols.locals_of(reaction).keys()
         local = {name: meaning.value(f"{reaction.getId()}.{name}") for name in used}
-        return self._math.graph(law.getMath(), meaning, local)
+        return self.math.graph(law.getMath(), meaning, local)
 
     def _flow(self, symbol: str, meaning: _Meaning) -> Any:
         """What the reactions add to the species' amount."""
@@ -154,7 +189,7 @@ class System:
     def _stoichiometry(self, reference: Any, meaning: _Meaning) -> Any:
         """None for 1."""
         if reference.isSetStoichiometryMath():
-            return self._math.graph(reference.getStoichiometryMath().getMath(), meaning)
+            return self.math.graph(reference.getStoichiometryMath().getMath(), meaning)
         if reference.getId() in self.symbols.declared and reference.getLevel() > 2:
             return meaning.value(reference.getId())
         if math.isnan(count := reference.getStoichiometry()):
@@ -164,8 +199,8 @@ class System:
     def _add_first_value(self, symbol: str) -> None:
         symbols, changes, name = self.symbols, self._changes, name_of(symbol)
         first = f"initial({name})"
-        if symbol in symbols.assigned:
-            self.draft.define(first, self._math.graph(symbols.assigned[symbol], self._first))
+        if symbol in self._ruled:
+            self.draft.define(first, self._by_rule(symbol, self._first))
             return
         if symbol in changes.replaced:
             value = changes.replaced[symbol]
@@ -183,8 +218,8 @@ class System:
     def _own_first_value(self, symbol: str) -> Any:
         symbols, name = self.symbols, name_of(symbol)
         if symbol in symbols.initial:
-            return self._math.graph(symbols.initial[symbol], self._first)
-        if (value := symbols.declared[symbol]) is None:
+            return self.math.graph(symbols.initial[symbol], self._first)
+        if (value := symbols.declared[symbol]) is None and symbol not in symbols.solved:
             if symbol not in self._changes.at_start:
                 self._unset.append(symbol)
             if symbol not in symbols.compartments:
@@ -206,8 +241,11 @@ class System:
         first: Expr = named(f"initial({name})")
         if symbol in self._changes.driven:
             pass
-        elif symbol in symbols.assigned:
-            draft.define(name, self._math.graph(symbols.assigned[symbol], self._now))
+        elif symbol in self._ruled:
+            draft.define(name, self._by_rule(symbol, self._now))
+        elif symbol in symbols.solved:
+            draft.states[name] = first
+            draft.algebraic[name] = self.math.graph(symbols.solved[symbol], self._now)
         elif symbols.is_kept_as_amount(symbol):
             first = first * self._size(symbol, self._first)
             amount = draft.state(f"amount({name})", first, self._flow(symbol, self._now))
@@ -216,6 +254,10 @@ class System:
             draft.define(name, self._constant(symbol, first))
         else:
             draft.state(name, first, self.rate_of(symbol, self._now))
+        if symbols.varied_before(symbol) and symbol not in self._ruled:
+            before = self.earlier(self._changes.time)
+            size = self._size(symbol, before) if symbol in symbols.species else 1
+            state, draft.history[state] = self._state_and_value(symbol, before.value(symbol), size)
         if symbol in symbols.species:
             self.is_reading_formulas = False
             own = named(name)
@@ -231,32 +273,34 @@ class System:
         formula = symbols.initial.get(symbol)
         if changes.later and formula and symbols_in(formula) <= symbols.static:
             is_own = symbol in changes.later or symbol not in changes.at_start
-            value = self._math.graph(formula, self._now) if is_own else first
+            value = self.math.graph(formula, self._now) if is_own else first
         elif symbol in changes.later:
             value = self._own_first_value(symbol)
         return changes.later[symbol](value) if symbol in changes.later else value
 
     def _add_events(self) -> None:
-        changes = self._changes
-        varied = [*changes.varied, *changes.differentiated, *changes.at_start, *changes.later]
-        require_no_delay(self.symbols, {**changes.replaced, **dict.fromkeys(varied)})
         events = [(event, assignments_of(event)) for event in self.symbols.events]
         events = [(event, formulas) for event, formulas in events if formulas]
         for event, formulas in events:
             trigger, priority = event.getTrigger(), event.getPriority()
             is_level_3 = event.getLevel() > 2
+            delays = (
+                self.math.graph(x.getMath(), self._now) for x in with_math([event.getDelay()])
+            )
+            delay = next((each for each in delays if each is not ZERO), None)
             rules = EventRules(
-                self._math.graph(priority.getMath(), self._now)
+                self.math.graph(priority.getMath(), self._now)
                 if priority and priority.isSetMath()
                 else None,
                 is_persistent=not is_level_3 or trigger.getPersistent(),
                 fires_at_start=is_level_3 and not trigger.getInitialValue(),
-                reads_when_triggered=len(events) > 1 and event.getUseValuesFromTriggerTime(),
+                reads_when_triggered=bool(delay or events[1:])
+                and event.getUseValuesFromTriggerTime(),
                 may_close_in=True,
             )
-            values = {target: self._math.graph(f, self._now) for target, f in formulas.items()}
-            when = self._math.trigger(trigger.getMath(), self._now)
-            self.draft.events.append(DraftEvent(self.effect(values), when=when, rules=rules))
+            values = {target: self.math.graph(f, self._now) for target, f in formulas.items()}
+            when = self.math.trigger(trigger.getMath(), self._now)
+            self.draft.events.append(DraftEvent(self.effect(values), None, when, rules, delay))
 
     def effect(self, values: dict[str, Any]) -> dict[str, Any]:
         """A new size leaves amounts alone, so it rescales the states that are concentrations."""
@@ -293,6 +337,11 @@ class System:
                     symbols.field,
                     f"{quote(symbol)} has no value. Give it one, here or in model.parameters.",
                 )
+        if symbols.is_ambiguous:
+            self.warnings.append(
+                f"The algebraic rules were solved for {', '.join(symbols.solved)}, though other"
+                " symbols are as free. Declare those constant."
+            )
         if any(each.isSetMath() for each in symbols.model.getListOfConstraints()):
             self.warnings.append("The model's constraints are not checked.")
         self.warnings = list(dict.fromkeys(self.warnings))

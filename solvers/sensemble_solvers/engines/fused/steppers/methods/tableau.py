@@ -56,3 +56,12 @@ class TaylorSeries:
     is_stiff = False
     order: int
     boundary: float
+
+
+@dataclass(frozen=True)
+class StochasticScheme:
+    """Nor has a method for noise: its whole step is a graph."""
+
+    is_stiff = False
+    order: float
+    """The strong one."""
