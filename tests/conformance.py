@@ -16,6 +16,11 @@ def _marks_of(engine):
     return [*slow, needs_julia] if engine == "diffeqgpu" else slow
 
 
+def ordinary_methods(engine):
+    own = ENGINES[engine]
+    return [method for method in own.methods if method not in own.kinds.get(NOISE, ())]
+
+
 def engine_params():
     """Every engine. One that is not installed is skipped, with its own words for why."""
     return [pytest.param(name, marks=_marks_of(name)) for name in ENGINES]

@@ -29,7 +29,13 @@ def blocks(name, language):
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", "docs/jobs.md", "docs/jumps.md", "docs/arrays.md", "docs/second-derivatives.md"],
+    [
+        "README.md",
+        *(
+            f"docs/{name}.md"
+            for name in ("jobs", "jumps", "arrays", "equations", "second-derivatives")
+        ),
+    ],
 )
 def test_jobs(name):
     for text in blocks(name, "yaml"):

@@ -4,7 +4,8 @@ import libsbml
 
 
 def sbml(species=(), parameters=(), reactions=(), rules=(), events=(), size=2.0, initial=()):
-    """Species are concentrations in the compartment `cell`. A rule's id with ' gives its rate.
+    """Species are concentrations in the compartment `cell`. A rule's id with ' gives its rate,
+    and one without an id is algebraic.
 
     An event is a trigger, its assignments, and perhaps options such as a priority or a delay.
     """
@@ -33,7 +34,10 @@ def sbml(species=(), parameters=(), reactions=(), rules=(), events=(), size=2.0,
             add("LocalParameter", law, Id=key, Value=value)
     for name, formula in dict(rules).items():
         kind = "RateRule" if name.endswith("'") else "AssignmentRule"
-        add(kind, Variable=name.rstrip("'"), Math=formula)
+        if name:
+            add(kind, Variable=name.rstrip("'"), Math=formula)
+        else:
+            add("AlgebraicRule", Math=formula)
     for name, formula in dict(initial).items():
         add("InitialAssignment", Symbol=name, Math=formula)
     for trigger, assignments, *more in events:

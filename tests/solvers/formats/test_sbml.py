@@ -14,7 +14,8 @@ from tests.solvers.formats.sbml_models import sbml
 
 DECAY = {"species": {"S": 3}, "reactions": {"R": ("S", None, "cell*k*t*S", {"k": 0.5})}}
 CASES = sorted((DATA / "sbml").glob("0*"))
-SAMPLE = CASES[::25] + [case for case in CASES if case.name in ("00748", "00952", "01779")]
+NAMED = ("00748", "00941", "00952", "00985", "01142", "01174", "01520", "01592", "01779")
+SAMPLE = CASES[::25] + [case for case in CASES if case.name in NAMED]
 
 
 @needs("sbml")
@@ -134,6 +135,31 @@ def delayed(delay, **parts):
 def test_a_delay_that_is_a_constant_zero_is_none(text, values):
     result = run(text, model={"parameters": values}, analysis={"kind": "jacobian"})
     assert (result["y"].item(), result.labels.wrt[0]) == (2, "a")
+
+
+def test_derivatives_by_the_delay_of_an_event_and_by_a_lag():
+    parameters, events = (
+        {"x": 0, "y": 0, "a": 2, "e": 1, "lag": 0.25},
+        [("time >= 0.5", {"x": "a"}, {"delay": "e"})],
+    )
+    text = sbml(parameters=parameters, events=events, rules={"y'": "delay(x, lag)"})
+    result = run(
+        text,
+        time={"end": 3},
+        outputs=["y"],
+        analysis={"kind": "jacobian", "wrt": ["a", "e", "lag"]},
+    )
+    np.testing.assert_allclose(
+        [result["y"].item(), *result["jacobian"].ravel()], [2.5, 1.25, -2, -2], 1e-7
+    )
+
+
+def test_a_nonlinear_algebraic_rule():
+    parts = {"parameters": {"y": 4, "z": 1}, "rules": {"y'": "-z/2", "": "z^2 - y"}}
+    assert run(sbml(**parts), outputs=["z"])["y"].item() == pytest.approx(1.75)
+    parts["parameters"] |= {"w": 0}
+    with pytest.raises(sensemble.JobError, match="an initial value depends on 'z'"):
+        run(sbml(**parts, initial={"w": "z"}))
 
 
 def test_a_drawing_declared_in_level_2_or_at_fault_does_no_harm():
