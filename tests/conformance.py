@@ -3,6 +3,7 @@
 import pytest
 
 from sensemble_solvers.engines import ENGINES
+from sensemble_solvers.problem import NOISE
 from tests.known_answers import as_vjp, assert_meets, load_cases, with_settings
 
 __all__ = ["as_vjp", "assert_meets", "load_cases", "with_settings"]
