@@ -1,6 +1,8 @@
 """Noise, algebraic equations, delays and steady states, each against the tool made for it."""
 
+import contextlib
 import itertools
+import tempfile
 import warnings
 from functools import partial
 
@@ -108,12 +110,12 @@ def robertson():
     import casadi
 
     plain, checked = load("robertson"), robertson_members(16)
-    end, model = float(np.max(plain["time"].get("end") or plain["time"]["save"])), plain["model"]
-    first, second, third = model["states"]
-    model = model | {
-        "equations": {name: model["equations"][name] for name in (first, second)},
-        "algebraic": {third: f"{first} + {second} + {third} - 1"},
-    }
+    end, model = (
+        plain["time"]["end"],
+        {part: plain["model"][part] for part in ("states", "parameters")},
+    )
+    model["equations"] = {"A": "k2*B*C - k1*A", "B": "k1*A - k2*B*C - k3*B^2"}
+    model["algebraic"] = {"C": "A + B + C - 1"}
 
     def idas(share, tolerance):
         x, z, k = (casadi.SX.sym(name, size) for name, size in (("x", 2), ("z", 1), ("k", 3)))
@@ -170,7 +172,8 @@ def mackey_glass(lag=17, intervals=12):
     beta = symengine.Symbol("beta")
     field = [rate(jitcdde.y(0), jitcdde.y(0, jitcdde.t - lag), beta)]
     peer = jitcdde.jitcdde(field, control_pars=[beta], max_delay=lag, verbose=False)
-    peer.compile_C()
+    with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):  # It runs setuptools.
+        peer.compile_C()
 
     def by_jitcdde(propagations, tolerance, members):
         found = []

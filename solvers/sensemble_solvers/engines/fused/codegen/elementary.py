@@ -73,8 +73,9 @@ def _format(dtype: str) -> _Format:
 class Elementary:
     """Shares work between calls on one argument, so use one for each straight run of code."""
 
-    def __init__(self, code: Code) -> None:
-        self._code, self._format = code, _format(code.dtype)
+    def __init__(self, code: Code, dtype: str | None = None) -> None:
+        """Another precision than the code's has only the functions that need no library."""
+        self._code, self._format = code, _format(dtype or code.dtype)
         self._logarithms: dict[Lanes, tuple[Lanes, Lanes]] = {}
         self._quadrants: dict[Lanes, tuple[Lanes, Lanes, Lanes]] = {}
 
@@ -113,6 +114,13 @@ class Elementary:
 
     def cos(self, x: Lanes) -> Lanes:
         return self._wave(self._turned(x, 1), "cos", x)
+
+    def log_of_normal(self, x: Lanes) -> Lanes:
+        return self._logarithm(x)[0]
+
+    def sine_and_cosine(self, x: Lanes) -> tuple[Lanes, Lanes]:
+        """Of an angle from 0 to a few turns."""
+        return self._turned(x, 0), self._turned(x, 1)
 
     def from_library(self, name: str, *args: Lanes) -> Lanes:
         return self._code.library(name, *args)

@@ -24,16 +24,16 @@ class FixedSteps(Integrator):
         assert env.wiener
         assert isinstance(self._stepper, Stochastic)
         t, saves_before = state.t.value, save_at.cursor.value
-        _, _, t_new, slack = env.wiener.place(t)
+        _, _, t_new, slack = place = env.wiener.place(t)
         with code.loop() as go_on_if:
             due = active & (save_at.next_time <= t + slack)
             go_on_if(due.any())
             save_at.record(state.y, due, due, due)
-        stop, slack = events.stop if events else state.end.value, env.wiener.place(t_new).slack
+        stop = events.stop if events else state.end.value
         t_new = code.where(stop <= t_new + slack, stop, t_new)
         t_new = code.where(save_at.next_time < t_new - slack, save_at.next_time, t_new)
 
-        y_new = self._stepper.advance(self.system, t, t_new, state.y)
+        y_new = self._stepper.advance(self.system, place, t, t_new, state.y)
         finite = self.system.is_finite(y_new)
         passed = active & finite
         on_step(Taken(passed, t_new, t_new, saves_before))

@@ -17,6 +17,7 @@ from ....symbolic.graph import TIME, ZERO, Expr, substitute, symbols
 from ...control.error_estimates import NullRule
 from ..codegen.pullback import Pullback
 from ..codegen.system import System
+from ..codegen.wiener import Place
 from ..ir.code import Array
 from ..ir.values import Lanes
 from .dense_output import DenseOutput
@@ -34,20 +35,20 @@ class Stochastic:
         self.boundary: float | None = None
         self.null_rules: list[NullRule] = []
 
-    def advance(self, system: System, t: Lanes, t_new: Lanes, y: Array) -> Array:
-        return system.routine("advance", self.drawn(system, t, t_new), hot=True)(t, y)
+    def advance(self, system: System, place: Place, t: Lanes, t_new: Lanes, y: Array) -> Array:
+        return system.routine("advance", self.drawn(system, place, t_new - t), hot=True)(t, y)
 
     def adjoint_step(self, pullback: Pullback, t: Lanes, t_new: Lanes, y: Array) -> AdjointStep:
         return _Adjoint(self, pullback, t, t_new, y)
 
-    def drawn(self, system: System, t: Lanes, t_new: Lanes) -> list[Expr]:
+    def drawn(self, system: System, place: Place, length: Lanes) -> list[Expr]:
         """The new states, once the increments that they read have been drawn."""
         env, noise = system.env, system.problem.noise
         assert env.wiener
         assert noise
-        env.arrays["length"][0] = length = t_new - t
+        env.arrays["length"][0] = length
         count = len(noise.sources) * (2 if self._order > 1 else 1)
-        env.wiener.draw(t, length, env.arrays["increment"], count)
+        env.wiener.draw(place, length, env.arrays["increment"], count)
         return _new_states(system.problem, self._order)
 
 
@@ -58,7 +59,10 @@ class _Adjoint:
         self, method: Stochastic, pullback: Pullback, t: Lanes, t_new: Lanes, y: Array
     ) -> None:
         self._system, self._t, self._length, self._y = pullback.system, t, t_new - t, y
-        self._pull = pullback.routine("advance", method.drawn(self._system, t, t_new), hot=True)
+        wiener = self._system.env.wiener
+        assert wiener
+        roots = method.drawn(self._system, wiener.place(t), self._length)
+        self._pull = pullback.routine("advance", roots, hot=True)
         self.seeds = [self._system.array()]
 
     def dense_output(self) -> DenseOutput:
