@@ -273,14 +273,12 @@ def dose_response():
         1e-6,
         10.0 ** np.arange(-4, -15, -2),
     )
-    ways = {"from the last dose's state": False, "from the start": True}
-    peers = [(label, partial(partial, partial(by_roadrunner, x))) for label, x in ways.items()]
-    contest.run(
-        [
-            Contender("Sensemble", ours(job, ["on0"], [1e-3]), doses),
-            Contender("libroadrunner", peers, doses),
-        ]
-    )
+    ways = {"libroadrunner": True, "libroadrunner, from the last dose's state": False}
+    peers = [
+        Contender(name, [("Newton", partial(partial, partial(by_roadrunner, is_fresh)))], doses)
+        for name, is_fresh in ways.items()
+    ]
+    contest.run([Contender("Sensemble", ours(job, ["on0"], [1e-3]), doses), *peers])
 
 
 def main():

@@ -18,6 +18,7 @@ from ..records import Record
 from ..result import Route
 from ..spaces import HostSpace
 from .capabilities import Declarations, refusal
+from .control import noise
 
 _COMPILER_BYTES, _BYTES_TO_COMPILE_AN_OPERATION = 150_000_000, 12_000
 
@@ -181,6 +182,8 @@ def explicit_method(task: Task, high_order: str | None) -> tuple[str, list[str]]
     """The job's method; for `auto`, `high_order` where that pays. With reasons."""
     if task.job.solver.method != "auto":
         return task.job.solver.method, []
+    if task.problem.noise:
+        return noise.method_for(task.problem.noise)
     if task.problem.recall:
         return "tsit5", ["tsit5: its dense output serves as the history"]
     if task.problem.has_roots or task.outline.inputs:

@@ -174,3 +174,28 @@ def test_a_fit_keeps_each_member_on_its_path():
 def test_refusals(parts, solver, words):
     with pytest.raises(sensemble.JobError, match=words):
         paths(GROWTH | parts, 1, solver=solver, analysis={"kind": "jacobian"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("noise", "mode", "dtype"),
+    [
+        ({"y": {"a": "sigma*y", "b": "y/5"}}, "forward", "float32"),
+        ({"y": "sigma*t"}, "adjoint", "float64"),
+    ],
+)
+def test_diffrax_follows_the_same_paths(noise, mode, dtype):
+    model = GROWTH | {"noise": noise, "doses": [{"state": "y", "amount": "mu", "at": 0.333}]}
+    analysis = {"kind": "gradient", "loss": {"sum": "y"}, "mode": mode}
+    ours, theirs = (
+        paths(
+            model,
+            8,
+            save=[0, 0.255, 1],
+            analysis=analysis,
+            solver={"engine": engine, "dtype": dtype, "seed": 7},
+        )
+        for engine in ("fused", "diffrax")
+    )
+    for name in ("status", "steps", "y", "gradient"):
+        np.testing.assert_allclose(theirs[name], ours[name], 1e-4, 1e-4)

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from ... import devices
 from ...lowering import Task
 from ...machine import cache_directory
-from ...problem import STEADY
+from ...problem import NOISE, STEADY
 from ...result import Route
 from ...spaces import HostSpace, JaxSpace
 from ..capabilities import Capabilities
 from ..contract import Engine, EngineInfo, Kernel, Speed, Traced, explicit_method, mode_by_size
+from ..control import noise
 from . import sizes
 
 _HIGH_ORDER_BELOW = 1e-10
@@ -36,11 +37,11 @@ def _versions() -> str:
 
 class DiffraxEngine(Engine):
     name = "diffrax"
-    methods = ("tsit5", "dopri8", "kvaerno5")
+    methods = ("tsit5", "dopri8", "kvaerno5", *noise.METHODS)
     stiff_methods = ("kvaerno5",)
     modes = ("forward", "adjoint")
     platforms = None
-    kinds: ClassVar = {STEADY: methods}
+    kinds: ClassVar = {STEADY: ("tsit5", "dopri8", "kvaerno5"), NOISE: noise.METHODS}
     second_opinions = ("dopri8", "tsit5", "kvaerno5")
     is_pure_jax = True
     accelerators_need = "An accelerator needs its own build of JAX."
@@ -100,7 +101,9 @@ class DiffraxEngine(Engine):
 
     def stiff_method(self, task: Task, device: str) -> str | None:
         has_lu = task.dtype in self.capabilities(device).lu_dtypes
-        return "kvaerno5" if has_lu and self.can_factorise(task) else None
+        return (
+            "kvaerno5" if has_lu and self.can_factorise(task) and not task.problem.noise else None
+        )
 
     def route(self, task: Task, device: str) -> Route:
         pays = task.rtol < _HIGH_ORDER_BELOW and task.schedule.count <= _MOST_SAVES_FOR_HIGH_ORDER
@@ -109,7 +112,7 @@ class DiffraxEngine(Engine):
             method, reasons = stiff, [f"{stiff}: a stiff method, for {STEADY}"]
         elif reasons and not self.can_factorise(task):
             reasons.append("no stiff method: the Jacobian is too large for a dense LU")
-        elif reasons and not self.stiff_method(task, device):
+        elif reasons and not (self.stiff_method(task, device) or task.problem.noise):
             reasons.append("no stiff method: a TPU has no LU in float64")
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         return Route(self.name, method, mode, device, task.dtype, reasons + why)
@@ -117,7 +120,7 @@ class DiffraxEngine(Engine):
     def traced(
         self, task: Task, route: Route, methods: Sequence[str], is_wide: bool
     ) -> Traced | None:
-        if task.equations.end or task.problem.is_steady:  # Their ends pass through the host.
+        if task.equations.end or task.problem.kinds:  # Ends, statuses or paths come from the host.
             return None
         from .kernel import tracing
         from .traced import solve_traced

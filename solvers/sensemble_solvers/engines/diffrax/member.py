@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...problem import SHARED_GRADIENT, Objective, Problem
+from ...problem import SHARED_GRADIENT, Noise, Objective, Problem
 from ...status import FIRST_FAILURE, Status
 from ...symbolic.graph import ZERO
+from ..control.noise import Grid
 from ..control.roots import JumpControl
 from ..control.step_size import NEARLY_ZERO
 from .adjoint import solve_and_pull_back
@@ -17,6 +18,7 @@ from .evaluation import compute
 from .events import EventHandler
 from .expressions import Function
 from .field import Field
+from .fixed_steps import FixedStepper, Stochastic
 from .loops import MEMBERS, JaxArithmetic
 from .sizes import PROBES
 from .stepping import METHODS, IntegratorState, Stepper
@@ -70,12 +72,7 @@ def summed(xp: Any, found: dict[str, Any], is_new: Any) -> Any:
 
 class _Solve:
     def __init__(self, problem: Problem, method: str, member: Member, shared: Shared) -> None:
-        self.problem, self.method, self.member, self.shared = (
-            problem,
-            METHODS[method],
-            member,
-            shared,
-        )
+        self.problem, self.method, self.member, self.shared = problem, method, member, shared
         self.objective = problem.objective or Objective()
         self.known = {"input": member.inputs, "table": shared.table, "common": shared.common}
         self.known["span"] = (member.end - shared.start)[None]
@@ -182,8 +179,8 @@ class _Solve:
             events = EventHandler(jumps, field, control)
         atol = jnp.concatenate([shared.atol[None], shared.atol / sizes[:, None]])
         atol = jnp.maximum(atol, np.finfo(atol.dtype).tiny)
-        stepper = Stepper(
-            self.method,
+        stepper = (FixedStepper if problem.noise else Stepper)(
+            self._stochastic(problem.noise) if problem.noise else METHODS[self.method],
             field,
             events,
             member.longest_step,
@@ -197,6 +194,11 @@ class _Solve:
         y = y.at[1:].add(offsets)
         valid = jnp.isfinite(inputs).all() & jnp.isfinite(y[0]).all()
         return stepper, stepper.begin(shared.start, y, valid)
+
+    def _stochastic(self, noise: Noise) -> Any:
+        step, shared = self.member.inputs[noise.inputs[0]], self.shared
+        numbers = step, 1 / step, shared.start, shared.origin, shared.rounding
+        return Stochastic(self.method, Grid(JaxArithmetic(), jnp.floor, *numbers))
 
     def _at_saves(self, final: IntegratorState, saved: Any, last: Any) -> tuple[Any, Any, Any]:
         """The model's time and the state at each save time, and whether the member got there."""

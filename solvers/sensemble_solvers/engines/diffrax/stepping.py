@@ -87,7 +87,7 @@ class Stepper:
     def begin(self, t: Any, y: Any, valid: Any) -> IntegratorState:
         jumps = self.events.begin(t, y[0]) if self.events else None
         field = self.field.with_discrete(jumps and jumps.discrete)
-        control, span, slope = self._control, field.end - t, field(t, y)
+        span, slope = field.end - t, field(t, y)
         step = self._first_step(field, t, y, slope, 0.1 * span)
         smooth = jnp.isfinite(y + slope).all() | (span <= 0)
         if jumps:
@@ -95,7 +95,7 @@ class Stepper:
         status = jnp.where(smooth, Status.OK.value, Status.NOT_FINITE.value)
         status = jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int8)
         none = jnp.int32(0)
-        error, votes, look = jnp.asarray([control.first_error, 0, FIRST_LOOK], y.dtype)
+        error, votes, look = jnp.asarray([StepControl.first_error, 0, FIRST_LOOK], y.dtype)
         return IntegratorState(
             t,
             y,

@@ -17,8 +17,9 @@ from ...result import Route
 from ...spaces import HostSpace
 from ..capabilities import Capabilities, components
 from ..contract import Engine, EngineInfo, Kernel, Speed, Traced, explicit_method, mode_by_size
-from .steppers.methods import METHODS
-from .steppers.methods.choice import method_for_noise, reason_for_series
+from ..control import noise
+from .steppers.methods import METHODS, TAYLOR
+from .steppers.methods.choice import reason_for_series
 from .targets.cuda import driver
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class FusedEngine(Engine):
     kinds: ClassVar = {
         ALGEBRAIC: stiff_methods,
         DELAYS: ("tsit5", *stiff_methods),
-        NOISE: ("euler", "milstein", "sra1"),
+        NOISE: noise.METHODS,
         STEADY: ("tsit5", "dop853", *stiff_methods),
     }
     modes = ("forward", "adjoint")
@@ -110,10 +111,7 @@ class FusedEngine(Engine):
 
     def route(self, task: Task, device: str) -> Route:
         method, reasons = explicit_method(task, "dop853")
-        if task.job.solver.method == "auto" and (noise := task.problem.noise):
-            method, why_so = method_for_noise(noise)
-            reasons = [f"{method}: {why_so}"]
-        elif task.job.solver.method == "auto":
+        if task.job.solver.method == "auto" and not task.problem.noise:
             may_expand = method == "dop853" and devices.is_host(device)
             if not (stiff := self.stiff_method(task, device)):
                 reasons.append("no stiff method: the Jacobian is too large and too dense")
@@ -122,7 +120,7 @@ class FusedEngine(Engine):
             elif task.is_stiff_at_defaults:
                 method = stiff
                 reasons = [f"{method}: the problem is stiff at its nominal parameters"]
-            elif may_expand and (cause := reason_for_series(task.problem, METHODS["taylor"].order)):
+            elif may_expand and (cause := reason_for_series(task.problem, TAYLOR.order)):
                 method, reasons = "taylor", [f"taylor: {cause}"]
         mode, why = mode_by_size(task, _MOST_FORWARD_DERIVATIVES)
         return Route(self.name, method, mode, device, task.dtype, reasons + why)

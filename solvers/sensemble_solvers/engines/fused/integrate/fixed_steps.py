@@ -24,14 +24,12 @@ class FixedSteps(Integrator):
         assert env.wiener
         assert isinstance(self._stepper, Stochastic)
         t, saves_before = state.t.value, save_at.cursor.value
-        _, _, t_new, slack = place = env.wiener.place(t)
+        place = (grid := env.wiener.grid).place(t)
         with code.loop() as go_on_if:
-            due = active & (save_at.next_time <= t + slack)
+            due = active & (save_at.next_time <= t + place.slack)
             go_on_if(due.any())
             save_at.record(state.y, due, due, due)
-        stop = events.stop if events else state.end.value
-        t_new = code.where(stop <= t_new + slack, stop, t_new)
-        t_new = code.where(save_at.next_time < t_new - slack, save_at.next_time, t_new)
+        t_new = grid.reach(place, events.stop if events else state.end.value, save_at.next_time)
 
         y_new = self._stepper.advance(self.system, place, t, t_new, state.y)
         finite = self.system.is_finite(y_new)

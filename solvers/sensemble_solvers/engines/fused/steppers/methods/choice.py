@@ -6,7 +6,7 @@ A Taylor step evaluates it once, but each product of two series costs order² / 
 
 import functools
 
-from .....problem import Noise, Problem
+from .....problem import Problem
 from .....symbolic.functions import is_small_power
 from .....symbolic.graph import Expr, moves, walk
 from .dop853 import DOP853
@@ -40,15 +40,6 @@ def reason_for_series(problem: Problem, order: int) -> str | None:
     if series + 2 * problem.operations > _WORTH_THE_CHANGE * stages:
         return None
     return "it evaluates each power and exponential once a step"
-
-
-def method_for_noise(noise: Noise) -> tuple[str, str]:
-    """That of the highest strong order, and why."""
-    if noise.is_additive:
-        return "sra1", "the noise is additive, which allows strong order 1.5"
-    if noise.commutes:
-        return "milstein", "the sources of noise commute, which allows strong order 1"
-    return "euler", "the sources of noise do not commute"
 
 
 def _is_function(node: Expr) -> bool:

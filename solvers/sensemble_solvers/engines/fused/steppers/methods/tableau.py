@@ -63,5 +63,4 @@ class StochasticScheme:
     """Nor has a method for noise: its whole step is a graph."""
 
     is_stiff = False
-    order: float
-    """The strong one."""
+    name: str
