@@ -26,9 +26,9 @@ Y = 2 * np.exp(-np.outer(K, TIMES))
 FEW_BYTES = 400
 CASES = {
     name: case
-    for folder in ("core", "stiff", "jumps", "traps")
+    for folder in ("core", "stiff", "jumps", "traps", "equations")
     for name, case in load_cases(folder).items()
-    if "expect" in case
+    if "expect" in case and name != "delayed-feedback"
 }
 CASES_AND_MODES = [
     (name, mode)
@@ -56,6 +56,14 @@ def on_host(result):
 def needs_importers(name):
     job = CASES[name]["job"]
     return "petab" in job or "sbml_text" in job["model"]
+
+
+def noise_follows_the_paths_that_it_does_on_the_cpu():
+    job = {"model": one_state("-k*y", k=1) | {"noise": {"y": "k*y"}}, "time": {"save": [0.255, 1]}}
+    job |= {"ensemble": {"replicates": 70}, "solver": {"step": 0.01}}
+    job["analysis"] = {"kind": "gradient", "loss": {"sum": "y"}, "mode": "adjoint"}
+    here, there = sensemble.run(with_settings(job, {"device": "cpu"})), run(job)
+    np.testing.assert_allclose(there["gradient"], here["gradient"], 1e-4, 1e-6)
 
 
 def meets_case(name, mode):
@@ -391,6 +399,7 @@ CHECKS = [
     (passes_the_self_test, "fused"),
     (held_arrays_are_joined_and_read_in_place,),
     (members_are_independent,),
+    (noise_follows_the_paths_that_it_does_on_the_cpu,),
     (a_short_tape_changes_no_bit,),
     (a_timeout_stops_a_kernel,),
     (progress_is_reported_between_launches,),

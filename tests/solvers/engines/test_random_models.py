@@ -71,3 +71,29 @@ def test_every_engine(engine, seed, method):
 @pytest.mark.slow
 def test_fused_on_either_side_of_its_unrolling_limits(seed, size, method):
     check("fused", method, seed, states=size, parameters=1 + (3 * size) // 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "mode"), [*enumerate(["forward", "adjoint"] * 2, 200)])
+def test_hessians(seed, mode):
+    """Against differences, of the fourth order, of the complex steps."""
+    model = random_model(np.random.default_rng(seed), states=3, parameters=3)
+    values, step = np.array(list(model["parameters"].values())), 1e-3
+
+    def gradient(at):
+        return (
+            np.array(
+                [(by_scipy(model, at + 1e-30j * e, [1, 2]) ** 2).sum() for e in np.eye(3)]
+            ).imag
+            * 1e30
+        )
+
+    weights = {-2: 1, -1: -8, 1: 8, 2: -1}
+    wanted = [
+        sum(w * gradient(values + n * step * e) for n, w in weights.items()) for e in np.eye(3)
+    ]
+    analysis = {"kind": "hessian", "loss": {"sum": "y0^2 + y1^2 + y2^2"}, "mode": mode}
+    result = sensemble.run(
+        {"model": model, "time": {"save": [1, 2]}, "analysis": analysis, "solver": TIGHT}
+    )
+    np.testing.assert_allclose(result["hessian"][0], np.array(wanted) / (12 * step), 1e-6, 1e-6)

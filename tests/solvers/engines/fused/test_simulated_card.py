@@ -32,6 +32,8 @@ SOME_CASES = [
     ("bounce", "adjoint"),
     ("infusion", "forward"),
     ("robertson-sensitivities", "adjoint"),
+    ("algebraic-from-a-guess", "forward"),
+    ("steady-of-a-switch", "forward"),
 ]
 LONGEST_CHECKS = (
     on_card.a_large_system_is_solved_outside_the_registers,
