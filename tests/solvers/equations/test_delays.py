@@ -159,3 +159,33 @@ def test_a_function_of_the_time_alone_needs_no_history():
 def test_refusals(parts, words):
     with pytest.raises(sensemble.JobError, match=words):
         sensemble.run({"model": one_state("-delay(y, lag)", lag=1), "time": {"end": 1}} | parts)
+
+
+@pytest.mark.parametrize("lag", ["lag", "late"])
+def test_jumps_at_one_instant_that_move_apart(lag):
+    model = {
+        "states": {"a": 0, "b": 0, "y": 0, "late": "lag"},
+        "parameters": {"first": 0.5, "second": 0.5, "lag": 0.7},
+        "equations": {"a": "-a", "b": "-b", "y": f"delay(a + 3*b, {lag})", "late": 0},
+        "doses": [
+            {"state": "a", "amount": 1, "at": "first"},
+            {"state": "b", "amount": 1, "at": "second"},
+        ],
+        "events": [{"when": "delay(a - b, lag) > 0.5", "set": {"y": 100}}],
+    }
+
+    def exact(t, first, second, lag):
+        return 4 - np.exp(first + lag - t) - 3 * np.exp(second + lag - t)
+
+    FORWARD.check(model, [1.5, 3], exact, outputs=["y"])
+
+
+def test_a_dose_that_moves_away_from_the_end_of_the_history():
+    model = {
+        "states": {"a": 0, "y": 0},
+        "parameters": {"at": 0},
+        "equations": {"a": "-a", "y": "delay(a, 1)"},
+        "history": {"a": 0},
+        "doses": [{"state": "a", "amount": 1, "at": "at"}],
+    }
+    FORWARD.check(model, [2], lambda t, at: 1 - np.exp(at + 1 - t), outputs=["y"])

@@ -24,6 +24,10 @@ class Pieces(Cells):
     def edges(self, cell: Expr) -> tuple[Expr, Expr]:
         return past.mark(cell - 1, past.MARK_TIME), past.mark(cell, past.MARK_TIME)
 
+    def entered(self, cell: Expr, x: Expr) -> Expr:
+        """One mark at a time, since two at one instant can move apart."""
+        return cell + apply("sign", self.of(x) - cell)
+
     def crossed(self, cell: Expr, x: Expr) -> Expr:
         lower, upper = self.edges(cell)
         return where(x > upper, upper, lower)

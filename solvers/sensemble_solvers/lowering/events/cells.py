@@ -25,6 +25,10 @@ class Cells(ABC):
         is_outside = (x < lower - margin) | (x > upper + margin)
         return where(is_number(x), is_outside, self._is_left_by_nan(cell))
 
+    def entered(self, cell: Expr, x: Expr) -> Expr:
+        """The next cell, once `x` has left this one."""
+        return self.of(x)
+
     def crossed(self, cell: Expr, x: Expr) -> Expr:
         """Its derivative is that of the edge over which `x` has left."""
         return ZERO

@@ -65,8 +65,10 @@ def found_change(frame: Frame, switch: Switch, speed: Expr) -> Action:
     is_fixed = is_zero(speed) | (has_just_begun & ~is_number(cell))
     moment = where(is_fixed, 0, delay(speed) * (x - cells.crossed(cell, x)))
     is_left = cells.is_left(cell, x, frame.negligible)
-    level = cells.level(cell, cells.of(x))
-    return Action(is_left, {cell: cells.of(x)}, moment, is_kink=switch.is_kink, level=level)
+    new = cells.entered(cell, x)
+    return Action(
+        is_left, {cell: new}, moment, is_kink=switch.is_kink, level=cells.level(cell, new)
+    )
 
 
 def speeds(switches: Sequence[Switch], of_time: Expr, of_states: Mapping[Expr, Expr]) -> list[Expr]:

@@ -35,7 +35,7 @@ from ...symbolic.graph import (
 from ..frame import NEVER, Action, Frame
 from . import crossings, roots
 from .algebraic import Constraints
-from .breakpoints import Marks
+from .breakpoints import Marks, Pieces
 from .cells import Signs
 from .rest import Rest
 from .steady import Settling
@@ -138,7 +138,8 @@ def lower_jumps(
     changes |= {s: crossings.timed_change(frame, s, is_differentiated) for s in timed}
     # The steps in time of one instant count as one change of the conditions: events wait for all.
     together = [switch for switch in timed if switch.is_in_condition]
-    is_midway = frame.variable(ZERO) if len(together) > 1 else ZERO
+    has_several = len(together) > 1 or any(switch.cells == Pieces() for switch in together)
+    is_midway = frame.variable(ZERO) if has_several else ZERO
     events = by_priority(triggers)
     if is_midway is not ZERO:
         events = [event._replace(due=event.due & ~is_midway) for event in events]

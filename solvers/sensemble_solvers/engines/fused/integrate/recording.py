@@ -87,10 +87,15 @@ class Recorder:
                 yield row + block * rows, self._states[row] + block * self._system.states
 
     def _append(
-        self, lanes: Lanes, length: Lanes, coefficients: Callable[[Index], Sequence[Lanes]]
+        self,
+        lanes: Lanes,
+        length: Lanes,
+        coefficients: Callable[[Index], Sequence[Lanes]],
+        keeps_last: Lanes | None = None,
     ) -> None:
         code, ring = self._code, self._history.segments
-        index = ring.count.value - code.where(self._starts_now, 1.0, 0.0)
+        replaces = self._starts_now if keeps_last is None else self._starts_now & ~keeps_last
+        index = ring.count.value - code.where(replaces, 1.0, 0.0)
         address = ring.address(index, lanes)
         ring.write(address, START, self._now)
         ring.write(address, PER_LENGTH, 1 / length)
@@ -104,18 +109,31 @@ class Recorder:
         self._code.subroutine("mark", self._write_mark, lanes, level)
 
     def _write_mark(self, lanes: Lanes, level: Lanes) -> None:
-        """Of several jumps at one instant, the first of the lowest level counts."""
-        code, system, ring, y = self._code, self._system, self._history.marks, self._state.y
-        self._append(lanes, code.number(1), lambda i: [y[i]])
+        """Of several jumps at one instant, the first of the lowest level counts.
+
+        But jumps of the states that move apart with wrt keep a piece of no length between them.
+        """
+        code, ring, y = self._code, self._history.marks, self._state.y
         last = ring.address((count := ring.count.value) - 1)
         is_again = (count > 0) & ring.read(last, MARK_TIME).equals(self._now)
+        moves_apart = code.variable(is_again & ~is_again)
+        for field, motion in self._motions():
+            moves_apart.value |= ring.read(last, field).differs(motion)
+        is_apart = is_again & moves_apart.value & (level + ring.read(last, MARK_LEVEL)).equals(0)
+        self._append(lanes, code.number(1), lambda i: [y[i]], is_apart)
+        is_again &= ~is_apart
         lanes &= ~is_again | (level < ring.read(last, MARK_LEVEL))
         address = ring.address(index := count - code.where(is_again, 1.0, 0.0), lanes)
         ring.write(address, MARK_LEVEL, level)
         ring.write(address, MARK_SEGMENT, self._history.segments.count.value - 1)
         ring.write(address, MARK_TIME, self._now)
-        instant = self._recall.instant
-        for block in code.count(1, system.blocks()):
-            moved = code.number(0) if instant is None else y[block * system.states + instant]
-            ring.write(address, block + MARK_TIME, moved)
+        for field, motion in self._motions():
+            ring.write(address, field, motion)
         ring.count.update(lanes, index + 1)
+
+    def _motions(self) -> Iterator[tuple[Index, Lanes]]:
+        """The derivatives of the last jump's time, each with its field in a mark."""
+        code, system, y, instant = self._code, self._system, self._state.y, self._recall.instant
+        for block in code.count(1, system.blocks()):
+            motion = code.number(0) if instant is None else y[block * system.states + instant]
+            yield block + MARK_TIME, motion
