@@ -124,6 +124,8 @@ def _with_ensemble(job: Job, ensemble: Ensemble, folder: Path) -> Job:
         raise table.error(f"its columns are {found}. Head them with the names to vary.")
     parts: dict[str, Any] = {"values": {name: table.numbers(h) for name, h in headers.items()}}
     labels = ensemble.ids if ids is None else _unique(table, table.labels(ids))
+    if ensemble.replicates > 1:
+        parts["replicates"] = ensemble.replicates
     read = Ensemble.model_construct(**(parts | {"ids": labels} if labels else parts))
     return _with_parts(job, {"ensemble": read}, table.doubts(ids))
 

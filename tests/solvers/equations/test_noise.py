@@ -174,3 +174,12 @@ def test_a_fit_keeps_each_member_on_its_path():
 def test_refusals(parts, solver, words):
     with pytest.raises(sensemble.JobError, match=words):
         paths(GROWTH | parts, 1, solver=solver, analysis={"kind": "jacobian"})
+
+
+def test_replicates_of_a_file_and_of_records(tmp_path):
+    (table := tmp_path / "members.csv").write_text("k\n1\n2\n")
+    job = {"model": one_state("k", 0, k=1), "ensemble": {"file": str(table), "replicates": 2}}
+    assert sensemble.run(job | {"time": {"end": 1}})["y"].ravel() == pytest.approx([1, 1, 2, 2])
+    rows = [{"ID": subject, "TIME": 1, "DV": 1} for subject in (1, 2)]
+    with pytest.raises(sensemble.JobError, match=r"ensemble\.replicates: the records"):
+        sensemble.run(job | {"ensemble": {"replicates": 2}, "records": {"rows": rows}})

@@ -90,6 +90,9 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
 
 
 def _row_for_row(job: Job, members: Members, ids: list[Any]) -> Members:
+    if job.ensemble and job.ensemble.replicates > 1:
+        reason = "the records make one member of each subject. Repeat its rows under other IDs."
+        raise JobError("ensemble.replicates", reason)
     if job.ensemble and members.size != len(ids):
         raise JobError(
             "ensemble",
