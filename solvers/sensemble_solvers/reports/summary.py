@@ -60,7 +60,8 @@ def _headline(result: ResultData, here: dict[str, Any]) -> str:
 def _body(result: ResultData, here: dict[str, Any]) -> list[Block]:
     if "status_counts" in here:
         arrays = {name: as_numpy(array) for name, array in here.items()}
-        latest = int(np.nanargmax(np.abs(arrays["t"] - arrays["t"][0])))
+        t = arrays["t"]
+        latest = int(np.nanargmax(np.abs(t - t[0]))) if len(t) > 1 else 0
         return (_rankings if here.keys() & MEASURES else _bands)(result, arrays, latest)
     if "ending" in here:
         return _fit(result, {n: as_numpy(here[n]) for n in ("loss", "ending")})
@@ -96,7 +97,7 @@ def _member(result: ResultData, arrays: dict[str, Any], member: int) -> list[Blo
     """The member at the latest of its save times."""
     labels, times = result.labels, arrays["t"][member]
     end = arrays["t_final"][member] if "t_final" in arrays else times[-1]
-    at = int(np.argmin(np.nan_to_num(np.abs(times - end), nan=np.inf)))
+    at = int(np.argmin(np.nan_to_num(np.abs(times - end), nan=np.inf))) if len(times) > 1 else 0
     slopes = arrays.get("sensitivity", arrays.get("jacobian"))
     wrt = labels.wrt[:_MOST_WRT] if slopes is not None or arrays.keys() & _BY_WRT else []
     rows = [

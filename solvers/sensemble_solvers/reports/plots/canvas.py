@@ -20,6 +20,7 @@ DASHES = ("-", "--", "-.", ":")
 MOST_PANELS = 12
 _PANEL_INCHES = (3.7, 2.7)
 _LETTERS_PER_INCH, _LETTERS_IN_A_LINE, _LONGEST_TICK = 12, 26, 40
+_STEADY = "steady state"
 
 
 class Picture(Figure):
@@ -79,7 +80,7 @@ class Canvas:
         """Places for the times, and their axis. PEtab's are of unlike measurements."""
         if self.result.labels.output == ["simulation"]:
             return np.broadcast_to(np.arange(1, t.shape[-1] + 1), t.shape), "measurement"
-        return t, "t"
+        return (np.ones(t.shape), _STEADY) if np.isinf(t).all() else (t, "t")
 
     def member_name(self, row: int) -> str:
         """Matplotlib reads what stands between dollar signs as mathematics."""
@@ -112,3 +113,8 @@ def edges(t: Any) -> Any:
 def as_literal(name: str) -> str:
     """A legend leaves out a label that starts with an underscore."""
     return f" {name}" if name.startswith("_") else name
+
+
+def moment(axis: str, place: float) -> str:
+    """A place from `Canvas.along`, in words."""
+    return axis if axis == _STEADY else f"{axis} = {place:g}"

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...array_labels import Part
 from ...result_data import parts_along
-from .canvas import BLUE, MOST_PANELS, Canvas, edges, wrapped
+from .canvas import BLUE, MOST_PANELS, Canvas, edges, moment, wrapped
 
 _FEWEST_ENTRIES, _MOST_CELLS = 5, 400
 
@@ -31,7 +31,8 @@ def _parts(canvas: Canvas) -> list[Part]:
 def draw_fields(canvas: Canvas, t: Any, y: Any, title: str) -> None:
     """`y` is [time, output]."""
     order = np.argsort(t)[: max(np.count_nonzero(~np.isnan(t)), 1)]
-    t, parts = np.nan_to_num(t[order]), _parts(canvas)
+    t, axis = canvas.along(t[order])
+    t, parts = np.nan_to_num(t), _parts(canvas)
     # Where a member ended early, the snapshots are spread over the times that it reached.
     reached = np.flatnonzero(~np.isnan(y).all(axis=1)[order])
     reached = reached if reached.size else np.arange(len(t))
@@ -42,7 +43,7 @@ def draw_fields(canvas: Canvas, t: Any, y: Any, title: str) -> None:
         values, name = part.of(y, 1), wrapped(part.name)
         if not part.shape:
             panel.plot(t, values[order], color=BLUE, marker="." if len(t) <= 25 else "")
-            panel.set(xlabel="t", ylabel=name)
+            panel.set(xlabel=axis, ylabel=name)
         elif at is not None:
             # Further axes are cut through their middle.
             middle = [length // 2 for length in part.shape[:-2]]
@@ -50,11 +51,11 @@ def draw_fields(canvas: Canvas, t: Any, y: Any, title: str) -> None:
             rows, columns = map(np.arange, part.shape[-2:])
             name += f"[{', '.join(map(str, middle))}]" if middle else ""
             _cells(canvas, panel, columns, rows, planes[order[at]], planes[order[snapshots]], name)
-            panel.set(xlabel="column", ylabel="row", title=f"t = {t[at]:g}")
+            panel.set(xlabel="column", ylabel="row", title=moment(axis, t[at]))
             panel.invert_yaxis()
         elif t[0] == t[-1]:
             panel.plot(values[order[0]], color=BLUE)
-            panel.set(xlabel="index", ylabel=name, title=f"t = {t[0]:g}")
+            panel.set(xlabel="index", ylabel=name, title=moment(axis, t[0]))
         else:
             _cells(canvas, panel, t, np.arange(part.shape[0]), values[order].T, values, name)
             panel.set(xlabel="t", ylabel=f"index of {name}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...devices import as_numpy
 from ..reading import MEASURES
-from .canvas import BLUE, COLOURS, DASHES, MOST_PANELS, Canvas, as_literal, shortened
+from .canvas import BLUE, COLOURS, DASHES, MOST_PANELS, Canvas, as_literal, moment, shortened
 
 _MOST_BARS = 20
 _TITLES = {
@@ -50,7 +50,7 @@ def draw_indices(canvas: Canvas) -> None:
             panel.autoscale(axis="x" if is_one_time else "y")
     if not is_one_time:
         canvas.legend(panels[0])
-    when = f" at {axis} = {t[times[0]]:g}" if is_one_time else ""
+    when = f" at {moment(axis, t[times[0]])}" if is_one_time else ""
     canvas.title(f"{_TITLES[measures[0]]}{when}, with confidence intervals")
 
 

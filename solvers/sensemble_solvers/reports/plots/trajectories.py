@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgb
 
 from ...devices import as_numpy
 from ..reading import outputs_of, rows_of, spread_rows
-from .canvas import BLUE, COLOURS, DASHES, MOST_PANELS, ORANGE, Canvas, scale_for, wrapped
+from .canvas import BLUE, COLOURS, DASHES, MOST_PANELS, ORANGE, Canvas, moment, scale_for, wrapped
 from .fields import draw_fields, has_field
 
 _MOST_FAINT_LINES = 50
@@ -47,7 +47,7 @@ def draw_members(canvas: Canvas) -> None:
             _bands(panel, t[0, every], _LEVELS, values)
     if len(rows) > 1 and panels[0].get_legend_handles_labels()[0]:
         canvas.legend(panels[0])
-    when = f" at {axis} = {t[0, 0]:g}" if times == 1 and result["t"].ndim == 1 else ""
+    when = f" at {moment(axis, t[0, 0])}" if times == 1 and result["t"].ndim == 1 else ""
     count = len(canvas.members) or size
     canvas.title((canvas.member_name(rows[0]) if len(rows) == 1 else f"{count:,} members") + when)
 
