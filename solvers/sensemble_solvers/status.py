@@ -47,7 +47,8 @@ _EXPLANATIONS = {
     Status.NOT_STEADY: (
         "reached no steady state, or one that is unstable or has no derivative",
         "Solve one of them over a span, to see whether it oscillates or grows. If it only settles"
-        " slowly, raise solver.max_steps. A rate constant of 0 may have to be left out of wrt.",
+        " slowly, raise solver.max_steps. A rate constant of 0 may have to be left out of wrt."
+        " If the rates differ widely, set solver.dtype to float64.",
     ),
     Status.INCONSISTENT: (
         "found no solution of the algebraic equations, at the start or after a jump",

@@ -1,5 +1,6 @@
 """Sparse linear systems, solved within a graph by Gaussian elimination."""
 
+import copy
 import graphlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -97,6 +98,20 @@ class Factorisation:
             for row in reversed(block):
                 x[row] = (x[row] - _product(self._rows[row], x)) * (ONE / self.pivots[row])
         return x
+
+    def bound(self, sizes: Sequence[Expr]) -> list[Expr]:
+        """On the size of the solution, for any sides that are no larger than these."""
+        absolute = copy.copy(self)
+        absolute._rows, absolute._outside = (
+            [{at: -apply("abs", x) for at, x in row.items()} for row in rows]
+            for rows in (self._rows, self._outside)
+        )
+        absolute._steps = [
+            [step._replace(multiplier=-apply("abs", step.multiplier)) for step in steps]
+            for steps in self._steps
+        ]
+        absolute.pivots = [apply("abs", pivot) for pivot in self.pivots]
+        return absolute.solve(sizes)
 
     def _eliminate(self, pivot: int, row: int) -> _Step:
         a, b = self._rows[pivot], self._rows[row]

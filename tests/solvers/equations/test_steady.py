@@ -147,3 +147,43 @@ def test_float32():
 def test_it_takes_no_other_time():
     with pytest.raises(sensemble.JobError, match=r"time\.end: a steady state has no time"):
         steady(one_state("-y"), time={"steady": True, "end": 1})
+
+
+def test_a_broken_conservation_law_is_found_beside_larger_flows():
+    model = {
+        "states": {"a": 1, "b": 0, "x": 0},
+        "parameters": {"decay": 0, "supply": 1e4},
+        "equations": {"a": "b - a", "b": "a - b - decay*b", "x": "supply - x"},
+    }
+    assert steady(model, analysis={"kind": "jacobian"})["status"] == 7
+
+
+def test_a_very_slow_state_comes_to_rest_and_has_no_wrong_derivative():
+    model = {
+        "states": {"a": 1, "b": 0},
+        "parameters": {"slow": 1, "level": 2},
+        "equations": {"a": "slow*(level - a)", "b": "1000*(a - b)"},
+    }
+    values = {"slow": np.float32([10, 1e-2, 1e-5])}
+    np.testing.assert_allclose(steady(model, values)["y"], 2, 1e-3)
+    result = steady(model, values, analysis={"kind": "jacobian", "wrt": ["level"]})
+    assert result["status"][0] == 0
+    np.testing.assert_allclose(result["jacobian"][result["status"] == 0], 1, 1e-3)
+
+
+@pytest.mark.parametrize("weight", ["i", "exp(-t)"])
+def test_an_integral_that_has_faded_is_no_drift(weight):
+    model = {
+        "states": {"i": 1, "y": 0, "area": 0},
+        "parameters": {"p": 2, "k": 3},
+        "equations": {"i": "-i", "y": "p - k*y", "area": f"{weight}*y"},
+    }
+    check(model, "area", lambda p, k: p / (1 + k), {"p": [0, 2], "k": [3, 0.1]}, "forward", 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["solve", "jacobian", "bands", "sobol"])
+def test_it_has_a_summary_and_a_picture(kind):
+    sample = {"size": 16, "distributions": {"p": {"uniform": [1, 2]}}}
+    result = steady(one_state("p - y^2", p=1), ensemble={"sample": sample}, analysis={"kind": kind})
+    assert "t = inf" in result._repr_html_()
+    assert result.plot().axes

@@ -47,6 +47,10 @@ _ITERATIONS = 3
 _SLOWEST_GROWTH = 1000
 """In units of the shift."""
 _LEAST_DAMPING = 1e-4
+_LEAST_DRIFT = 1e-4
+"""As a share of the push. Less can leak through the filter, from a mode that is only slow."""
+_SEED_AT_ZERO = 1e6
+"""A parameter that is 0 has no scale, and the others must not drown it."""
 _LONG = 1e12
 """A forcing that no bound shows to have ended is followed for this long."""
 _abs = functools.partial(apply, "abs")
@@ -66,7 +70,7 @@ class Settling:
         self._y = y = [state for state, rate in rates.items() if rate is not ZERO]
         self._f, self._mass = [rates[x] for x in y], [x not in algebraic for x in y]
         found = sparse_jacobian(self._f, y)
-        self._jacobian = {at: _fixed(where(is_finite(x), x, 0)) for at, x in found.items()}
+        self._jacobian = {at: _fixed(_finite(x)) for at, x in found.items()}
         self._elapsed = TIME - frame.start
         self._shift = 0.25 * frame.rounding**0.75 * _largest([self._speed, 1 / self._elapsed])
         share = apply("maximum", frame.rtol, apply("sqrt", frame.rounding))
@@ -138,17 +142,16 @@ class Settling:
 
     def _is_near(self, rough: Sequence[Expr], steps: Sequence[Expr]) -> Expr:
         """The filter hides a drift too, which shows in the rates or in the rough correction."""
-        rows = zip(
-            self._y, self._f, rough, steps, self._near, self._leeway(self._elapsed), strict=True
-        )
+        rows = zip(self._y, self._f, rough, steps, self._near, self._leeway, strict=True)
         return all_of(
             (_abs(step) <= near) & (_abs(far) <= 0.1 * _abs(y) + near) & (_abs(f) <= leeway)
             for y, f, far, step, near, leeway in rows
         )
 
-    def _leeway(self, span: Expr) -> list[Expr]:
+    @cached_property
+    def _leeway(self) -> list[Expr]:
         """For each rate: what states that are near rest may leave of it."""
-        found = [near / span for near in self._near]
+        found = [near / _LONG for near in self._near]
         for (row, column), entry in self._jacobian.items():
             found[row] += _abs(entry) * self._near[column]
         return found
@@ -162,7 +165,7 @@ class Settling:
         def bounds(node: Expr, args: list[Interval]) -> Interval:
             return intervals.bounds(node, args) if "time" in node.kinds else Interval(node, node)
 
-        rows = zip(self._f, evaluate(self._f, leaf, bounds), self._leeway(ONE * _LONG), strict=True)
+        rows = zip(self._f, evaluate(self._f, leaf, bounds), self._leeway, strict=True)
         has_ended = all_of(own.width <= leeway for f, own, leeway in rows if "time" in f.kinds)
         if any("time" in x.kinds for x in arguments):
             has_ended = ZERO
@@ -208,14 +211,38 @@ class Settling:
         return ~any_of(unstable)
 
     def _lacks_derivative(self) -> Expr:
-        """Whether wrt would break a conservation law, as a rate of decay does that is 0."""
-        seeds = {p: (1 + at * 0.618034 % 1) * where(p, p, 1) for at, p in enumerate(self._wrt)}
-        pushes = tangents(self._f, seeds)
+        """Whether wrt would break a conservation law, as a rate of decay does that is 0.
+
+        Or it moves a mode that is so slow that the filter takes it for one.
+        """
+        wrt = enumerate(self._wrt)
+        seeds = {p: (1 + at * 0.618034 % 1) * where(p, p, _SEED_AT_ZERO) for at, p in wrt}
+        starts = map(_finite, tangents(list(self._initial.values()), seeds))
+        seeds |= zip(self._initial, starts, strict=True)
+        pushes = [_finite(push) for push in tangents(self._f, seeds)]
         if all(push is ZERO for push in pushes):
             return ZERO
-        drift = _largest(map(_abs, self._neutral(self._neutral(pushes))))
-        size = _largest(_abs(y) + near for y, near in zip(self._y, self._near, strict=True))
-        return (drift > self._shift * size) & (drift > 1e-3 * _largest(map(_abs, pushes)))
+        drifts = self._neutral(self._neutral(self._neutral(pushes)))
+        pairs = zip(drifts, self._newton.bound(self._doubts(pushes, seeds)), strict=True)
+        return any_of(_abs(drift) > self._shift * bound for drift, bound in pairs)
+
+    def _doubts(self, pushes: Sequence[Expr], seeds: Mapping[Expr, Expr]) -> list[Expr]:
+        """For each push: what states that are near rest may leave of it, once they have moved."""
+        found = [
+            _LEAST_DRIFT * _abs(push) + near / (self._elapsed if "time" in f.kinds else _LONG)
+            for push, near, f in zip(pushes, self._near, self._f, strict=True)
+        ]
+        for (row, column), entry in self._jacobian.items():
+            found[row] += _LEAST_DRIFT * _abs(entry * seeds[self._y[column]])
+        steps = zip(self._y, self._filtered(self._newton.solve(pushes)), strict=True)
+        left = tangents(self._f, {**seeds, **{y: _fixed(seeds[y] + step) for y, step in steps}})
+        for (row, column), entry in sparse_jacobian(left, self._y).items():
+            found[row] += _abs(_finite(entry)) * self._near[column]
+        return found
+
+
+def _finite(x: Expr) -> Expr:
+    return x if x is ZERO else where(is_finite(x), x, 0)
 
 
 def _fixed(x: Expr) -> Expr:
