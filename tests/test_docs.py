@@ -39,7 +39,8 @@ def blocks(name, language):
 )
 def test_jobs(name):
     for text in blocks(name, "yaml"):
-        assert not sensemble.run(text)["status"].any()
+        result = sensemble.run(text)
+        assert not (result["status"] if "status" in result else result["status_counts"][1:]).any()
 
 
 def test_analyses():
