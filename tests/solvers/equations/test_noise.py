@@ -199,3 +199,12 @@ def test_diffrax_follows_the_same_paths(noise, mode, dtype):
     )
     for name in ("status", "steps", "y", "gradient"):
         np.testing.assert_allclose(theirs[name], ours[name], 1e-4, 1e-4)
+
+
+def test_replicates_of_a_file_and_of_records(tmp_path):
+    (table := tmp_path / "members.csv").write_text("k\n1\n2\n")
+    job = {"model": one_state("k", 0, k=1), "ensemble": {"file": str(table), "replicates": 2}}
+    assert sensemble.run(job | {"time": {"end": 1}})["y"].ravel() == pytest.approx([1, 1, 2, 2])
+    rows = [{"ID": subject, "TIME": 1, "DV": 1} for subject in (1, 2)]
+    with pytest.raises(sensemble.JobError, match=r"ensemble\.replicates: the records"):
+        sensemble.run(job | {"ensemble": {"replicates": 2}, "records": {"rows": rows}})
