@@ -62,10 +62,10 @@ _EXPLANATIONS = {
 }
 
 
-def of_steady_solve(xp: Any, status: Any) -> Any:
+def of_steady_solve(ops: Any, status: Any) -> Any:
     """A solution that oscillates or grows ends at some other limit."""
     is_unsettled = (status >= Status.STEP_LIMIT.value) & (status <= Status.NOT_FINITE.value)
-    return xp.where(is_unsettled, Status.NOT_STEADY.value, status).astype(status.dtype)
+    return ops.where(is_unsettled, Status.NOT_STEADY.value, status)
 
 
 def count_failures(xp: Any, status: Any) -> Any:

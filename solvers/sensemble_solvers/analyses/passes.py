@@ -9,11 +9,10 @@ import numpy as np
 from ..engines import ENGINES, recompiles
 from ..engines.control.stiffness import fell_short, needs_stiff_method, patience
 from ..lowering import Task
-from ..problem import ENDLESS, Batch
+from ..problem import Batch
 from ..progress import Monitor
 from ..result import Result, Route
 from ..spaces import JaxSpace
-from ..status import of_steady_solve
 from .tally import Tally, tally
 
 
@@ -44,9 +43,6 @@ class Passes:
                 patience=patience(self._task.problem, batch.max_steps, self._engine.has_sparse_lu)
             )
         self._pass(0, batch)
-        if self._task.problem.is_steady:
-            self.arrays["status"] = self.space.apply(of_steady_solve, self.arrays["status"])
-            self.arrays["t_final"] = self.space.apply(_endless, self.arrays["t_final"])
         method = self.space.zeros_like(self.arrays["status"])
         found = tally(self.space, self.arrays, method)
         if may_repeat and found.failures is not None:
@@ -112,10 +108,6 @@ class Passes:
 
 def _but_not(xp: Any, some: Any, others: Any) -> Any:
     return (some & ~others).astype("int8")
-
-
-def _endless(xp: Any, times: Any) -> Any:
-    return xp.where(times > ENDLESS / 2, xp.inf, times)
 
 
 def _copy(xp: Any, array: Any) -> Any:

@@ -82,6 +82,15 @@ def test_a_lag_that_depends_on_a_state(forward):
     forward.check(model, [3], exact, {"c": [0.3, 2, 9]}, outputs=["y"])
 
 
+@each_method
+def test_a_delayed_time_that_runs_back_over_a_jump(forward):
+    """t - lag is sin(t) - c, and x is 1 wherever that is positive."""
+    model = {"states": {"x": 1, "y": 0}, "parameters": {"c": 0.5}, "history": {"x": 0}}
+    model["equations"] = {"x": 0, "y": "delay(x, t - sin(t) + c)"}
+    values = {"c": np.linspace(0.1, 0.9, 9)}
+    forward.check(model, [10], lambda t, c: 2 * (np.pi - 2 * np.arcsin(c)), values, outputs=["y"])
+
+
 def test_in_outputs_conditions_assignments_and_within_another():
     model = {
         "states": {"x": 0, "y": 0},

@@ -120,7 +120,7 @@ class DiffraxEngine(Engine):
     def traced(
         self, task: Task, route: Route, methods: Sequence[str], is_wide: bool
     ) -> Traced | None:
-        if task.equations.end or task.problem.kinds:  # Ends, statuses or paths come from the host.
+        if task.equations.end or task.problem.kinds:  # JAX calls back for those.
             return None
         from .kernel import tracing
         from .traced import solve_traced

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...problem import SHARED_GRADIENT, Noise, Objective, Problem
-from ...status import FIRST_FAILURE, Status
+from ...problem import ENDLESS, SHARED_GRADIENT, Noise, Objective, Problem
+from ...status import FIRST_FAILURE, Status, of_steady_solve
 from ...symbolic.graph import ZERO
 from ..control.noise import Grid
 from ..control.roots import JumpControl
@@ -242,8 +242,14 @@ class _Solve:
         outputs = outputs.at[self.member.slots].set(jnp.where(reached, outputs, jnp.nan))
         t_final = self.shared.time(final.t)
         y_final = self.outputs(t_final, final.y[0], known)
+        status = final.status
+        if self.problem.is_steady:
+            status, t_final = (
+                of_steady_solve(jnp, status),
+                jnp.where(t_final > ENDLESS / 2, jnp.inf, t_final),
+            )
         return found | {
-            "status": jnp.where(flawed, Status.NOT_FINITE.value, final.status),
+            "status": jnp.where(flawed, Status.NOT_FINITE.value, status),
             "steps": final.tried,
             "y": outputs[:, 0],
             "t_final": t_final,

@@ -26,7 +26,8 @@ class Pieces(Cells):
 
     def entered(self, cell: Expr, x: Expr) -> Expr:
         """One mark at a time, since two at one instant can move apart."""
-        return cell + apply("sign", self.of(x) - cell)
+        lower, upper = self.edges(cell)
+        return cell + (x > upper) - (x < lower)
 
     def crossed(self, cell: Expr, x: Expr) -> Expr:
         lower, upper = self.edges(cell)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ....status import Status
+from ....status import Status, of_steady_solve
 from ....symbolic.graph import ZERO
 from ...control.step_size import StepControl
 from ..codegen.arithmetic import LaneArithmetic
@@ -282,6 +282,8 @@ class Integrator:
     def _finish(self, lanes: Lanes) -> None:
         code, save_at, state = self._code, self.save_at, self.state
         t, status = state.t.value, state.status.value
+        if self._env.problem.is_steady:
+            state.status.update(lanes, of_steady_solve(code, status))
         valid, complete = status.differs(Status.INVALID_INPUT), status <= Status.STOPPED
         latest = t
         if self._events:

@@ -3,6 +3,7 @@
 import math
 
 from ....memo import cached_property
+from ....problem import ENDLESS
 from ....symbolic.graph import ZERO
 from ..codegen.routines import Forward
 from ..codegen.system import System
@@ -60,7 +61,10 @@ class SaveAt:
         for row in code.entries(self._outputs):
             values[row] = code.where(valid, values[row], math.nan)
         arguments.write_rows("y_final", values, self._outputs, only=lanes)
-        arguments.write("t_final", self._env.time(clock), lanes)
+        time = self._env.time(clock)
+        if self._system.problem.is_steady:
+            time = code.where(time > ENDLESS / 2, math.inf, time)
+        arguments.write("t_final", time, lanes)
         if not self._objective:
             return
         if self._objective.final is not ZERO:
