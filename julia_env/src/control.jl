@@ -2,7 +2,7 @@
 # Errors are squared norms in units of the tolerance, so a step passes when its error is at most 1.
 
 const OK, STOPPED, STEP_LIMIT, STEP_TOO_SMALL, NOT_FINITE = Int8.((0, 1, 2, 3, 4))
-const INVALID_INPUT, TOO_MANY_EVENTS, GAVE_UP = Int8.((5, 6, 7))
+const INVALID_INPUT, TOO_MANY_EVENTS, GAVE_UP = Int8.((5, 6, 99))
 
 "`shares` scales the absolute tolerance of the value and of each derivative."
 struct Tolerance{T,S,N}

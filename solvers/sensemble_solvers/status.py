@@ -83,7 +83,7 @@ def explain_failures(counts: Any, members: int) -> list[str]:
         f"{count:,} of {members:,} members {cause} (status {code.value}; the first is"
         f" member {first}). {remedy}"
         for (code, (cause, remedy)), (count, first) in zip(
-            _EXPLANATIONS.items(), counts, strict=False
+            _EXPLANATIONS.items(), counts, strict=True
         )
         if count
     ]

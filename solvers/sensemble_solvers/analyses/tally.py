@@ -1,6 +1,5 @@
 """All that the host needs to know of how the members ended."""
 
-import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -43,8 +42,7 @@ def total(tallies: Iterable[Tally]) -> Tally:
         members, stiff = members + each.members, stiff + each.stiff
         steps += each.members * each.mean_steps
         if failures and each.failures:
-            # A span that an earlier release stored has fewer causes.
-            pairs = itertools.zip_longest(failures, each.failures, fillvalue=[0, 0])
+            pairs = zip(failures, each.failures, strict=True)
             failures = [[a[0] + b[0], (a if a[0] else b)[1]] for a, b in pairs]
         else:
             failures = failures or each.failures

@@ -93,6 +93,13 @@ class Reducer(Analysis):
         """Those of the sums behind it, which are larger."""
         return 8 * REPLICATES * self.sums_for_a_cell * self.cells
 
+    @property
+    def _status_count(self) -> int:
+        """An ordinary differential equation has none of the later ones."""
+        task = self.task
+        has_more = task.problem.kinds or any(event.is_delayed for event in task.outline.events)
+        return len(Status) if has_more else Status.NOT_STEADY
+
     def run(self, span: slice, monitor: Monitor, result: Result) -> tuple[Sums, Tally]:
         task, design, each = self.task, self.design, self.width
         route, tallies = result.route, []
@@ -131,7 +138,7 @@ class Reducer(Analysis):
                 name: np.array(array, order="C").reshape(*self.shape, *array.shape[1:])
                 for name, array in arrays.items()
             },
-            "status_counts": np.array(sums["status_counts"], np.int64),
+            "status_counts": np.array(sums["status_counts"][: self._status_count], np.int64),
         }
         lost, size = int(sums["lost"][0]), self.task.members.size
         warnings = [self._left_out(result, tally, lost)] if lost else []

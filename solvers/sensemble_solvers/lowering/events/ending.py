@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...symbolic.graph import ONE, TIME, ZERO, Expr, apply, is_finite, substitute, where
 from ..frame import NEVER, Action, Frame
-from .jumps import Dynamics
+from .dynamics import Dynamics
 
 
 def arrival(frame: Frame, end: Expr) -> Action:

@@ -10,7 +10,6 @@ so engines know nothing of doses, events or switches.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...problem import DUE, HALT, TIMER, Jumps
@@ -25,7 +24,6 @@ from ...symbolic.graph import (
     all_of,
     any_of,
     apply,
-    substitute,
     symbol,
     symbols,
     twin,
@@ -36,45 +34,19 @@ from ..frame import NEVER, Action, Frame
 from . import crossings, roots
 from .algebraic import Constraints
 from .breakpoints import Marks, Pieces
-from .cells import Signs
+from .dynamics import Dynamics
+from .firing import count_firings, has_changed, lower_triggers
 from .rest import Rest
 from .steady import Settling
 from .switches import Latches, Switch
 from .triggers import (
     STOPPED,
     Effect,
-    Trigger,
     after_solving,
     by_priority,
-    delayed_event,
-    queue_lengths,
-    triggered_event,
 )
 
 _HALT = symbol("discrete", HALT)
-
-
-@dataclass
-class Dynamics:
-    """The states' first values and their rates, to which lowering may add states of its own."""
-
-    states: list[Expr]
-    initial: list[Expr]
-    rates: list[Expr]
-
-    def by_state(self, values: Sequence[Expr]) -> dict[Expr, Expr]:
-        return dict(zip(self.states, values, strict=True))
-
-    def add_memory(self, value: Expr) -> Expr:
-        """A state that only jumps, and starts at this value."""
-        (first,) = substitute([value], self.by_state(self.initial))
-        return self.add_state(ZERO, first)
-
-    def add_state(self, rate: Expr, first: Expr = ZERO) -> Expr:
-        self.initial.append(first)
-        self.rates.append(rate)
-        self.states.append(symbol("state", self.states[-1].index + self.states[-1].size))
-        return self.states[-1]
 
 
 class Extras(NamedTuple):
@@ -125,7 +97,7 @@ def lower_jumps(
     instant = dynamics.add_state(ZERO) if wrt and has_actions and (constraints or marks) else ZERO
     rates = _slopes(frame, dynamics, constraints)
     rest = Rest(frame, watched if may_rest else [], dynamics.by_state(rates), cause)
-    triggers = _triggers(frame, dynamics, conditional, latches.switches, timed, cause)
+    triggers = lower_triggers(frame, dynamics, conditional, latches.switches, timed, cause)
     triggers = [after_solving(frame, each) if constraints else each for each in triggers]
     rates += dynamics.rates[len(rates) :]
 
@@ -167,7 +139,7 @@ def lower_jumps(
         (has_more,) = afterwards([any_of(changes[switch].due for switch in together)])
         afterwards.replace(is_midway, after[is_midway] & has_more)
     is_busy = is_midway | is_scheduled | (constraints.is_solving > 0 if constraints else ZERO)
-    has_turned = _queue(after, afterwards, triggers, is_scheduled, is_midway, is_busy)
+    has_turned = count_firings(after, afterwards, triggers, is_scheduled, is_midway, is_busy)
     rest.after_jump(after, afterwards, due)
     states = afterwards(dynamics.states)
     can_stop = any(action.changes.get(_HALT) is STOPPED for action in actions)
@@ -209,32 +181,6 @@ def _slopes(frame: Frame, dynamics: Dynamics, constraints: Constraints | None) -
     return list((dynamics.by_state(dynamics.rates) | own).values())
 
 
-def _triggers(
-    frame: Frame,
-    dynamics: Dynamics,
-    events: Sequence[tuple[Expr, Effect]],
-    switches: Sequence[Switch],
-    timed: Sequence[Switch],
-    cause: Expr,
-) -> list[Trigger]:
-    once = {
-        s.variable for s in timed if s.cells == Signs() and s.argument.kinds <= {"time", "input"}
-    }
-    # Only a number that has derivatives needs a state, which every step pays for.
-    place = frame.variable if cause is ZERO else dynamics.add_memory
-    found = []
-    for (condition, effect), length in zip(events, queue_lengths(events, switches), strict=True):
-        if effect.delay is None:
-            found.append(
-                triggered_event(frame, condition, effect, cause, dynamics.add_memory, length)
-            )
-            continue
-        changing = {node for node in walk([condition]) if node.op in ("state", "discrete")}
-        length = len(changing) // 2 + 1 if changing <= once else effect.most_pending
-        found.append(delayed_event(frame, condition, effect, place, length))
-    return found
-
-
 def _first_due(
     actions: Sequence[Action], is_differentiated: Callable[[Expr], bool]
 ) -> tuple[dict[Expr, Expr], Expr, Expr]:
@@ -256,58 +202,11 @@ def _settle(after: dict[Expr, Expr], switches: Sequence[Switch]) -> Substitution
     afterwards = Substitution(after)
     for switch in switches:
         leaves = (node for node in walk([switch.argument]) if node in after)
-        is_pushed = any_of(_has_changed(leaf, after[leaf]) for leaf in leaves)
+        is_pushed = any_of(has_changed(leaf, after[leaf]) for leaf in leaves)
         (cell,) = afterwards([switch.cells.of(switch.argument)])
         after[switch.variable] = where(is_pushed, cell, after[switch.variable])
         afterwards.replace(switch.variable, after[switch.variable])
     return afterwards
-
-
-def _has_changed(old: Expr, new: Expr) -> Expr:
-    return apply("not_equal", old, new) & (apply("equal", old, old) | apply("equal", new, new))
-
-
-def _queue(
-    after: dict[Expr, Expr],
-    afterwards: Substitution,
-    triggers: Sequence[Trigger],
-    timed: Expr,
-    is_midway: Expr,
-    is_busy: Expr,
-) -> Expr:
-    """Count the events whose condition has turned true, and return whether there is one.
-
-    What one of several `timed` actions turns true and the next turns false never fires. Over
-    steps in time that come together only the net change counts, so midway a count can be -1. A
-    condition that is `held` is not read while the instant `is_busy`.
-    """
-    has_turned = overflows = ZERO
-    (stays_midway,) = afterwards([is_midway])
-    status = after.get(_HALT, _HALT)
-    for condition, pending, _, rules, memory, held, runs in triggers:
-        (holds,) = afterwards([condition])
-        if held:
-            condition, holds = held, where(afterwards([is_busy])[0], held, holds)
-            afterwards.replace(held, holds)
-        turns = holds & ~condition
-        if runs:
-            own = runs.add(after, afterwards, turns, ONE if rules.is_persistent else holds)
-            status = where(own, own, status)
-            continue
-        lasts = holds | ~timed if rules.is_persistent else holds
-        waiting = where(lasts, after[pending], 0)
-        net = after[pending] + holds - condition
-        count = where(is_midway, apply("maximum", net, 0), waiting + turns)
-        afterwards.replace(pending, where(stays_midway, net, count))
-        for queue, value in zip(memory.values(), afterwards(list(memory)), strict=True):
-            for place, state in enumerate(queue):
-                is_its_turn = turns & (waiting <= place) if queue[1:] else turns
-                afterwards.replace(state, where(is_its_turn, value, after.get(state, state)))
-            if queue[1:]:  # The last place also stands for later runs that have its value.
-                overflows |= turns & (waiting >= len(queue)) & _has_changed(queue[-1], value)
-        has_turned |= turns
-    afterwards.replace(_HALT, where(overflows, Status.TOO_MANY_EVENTS, status))
-    return has_turned
 
 
 def _velocities(states: Sequence[Expr], rates: Sequence[Expr], direction: Expr) -> list[Expr]:

@@ -7,8 +7,8 @@ from ...spec.model_parts import EventRules
 from ...symbolic import shaped
 from ...symbolic.graph import ONE, Expr, apply, symbol, where
 from ..events import doses
+from ..events.dynamics import Dynamics
 from ..events.instants import with_instants
-from ..events.jumps import Dynamics
 from ..events.switches import Latches
 from ..events.triggers import Effect, timed_event
 from ..frame import Action, Frame

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from ...problem import Recall
 from ...symbolic import past
 from ...symbolic.bounds import LENGTH
 from ...symbolic.graph import (
@@ -17,6 +18,7 @@ from ...symbolic.graph import (
     walk,
     where,
 )
+from ..events.breakpoints import Marks
 from ..frame import Frame
 
 _MOST_SEGMENTS_IN_A_STEP = 4
@@ -36,6 +38,15 @@ class Delays:
             return self._delayed(*args) if node.op == "delay" else rebuilt(node, args)
 
         return evaluate(roots, lambda leaf: leaf, rewrite, self._known)
+
+    def recall(self, marks: Marks, instant: Expr, may_start_with_jump: bool) -> Recall:
+        states, clock = (
+            tuple(y.index for y in self.rows),
+            None if instant is ZERO else instant.index,
+        )
+        return Recall(
+            states, len(self.readers), marks.level.index, clock, int(not may_start_with_jump)
+        )
 
     def _delayed(self, x: Expr, lag: Expr) -> Expr:
         if lag is ZERO:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ...errors import JobError
 from ...formats.disk_cache import kept
-from ...problem import Objective, Problem, Recall
+from ...problem import Objective, Problem
 from ...symbolic import shaped
 from ...symbolic.bounds import Motion
 from ...symbolic.graph import ZERO, Expr, apply, filled, symbol, walk, where
@@ -16,11 +16,9 @@ from ...symbolic.linear import TooDenseError
 from ...symbolic.parser import Source, names_in, parse
 from ...symbolic.shaped import Shape
 from ...symbolic.unrolling import TooLargeError, Unroller
-from ..events.algebraic import Constraints
-from ..events.breakpoints import Marks
+from ..events.dynamics import Dynamics
 from ..events.ending import arrival, with_moving_time
-from ..events.jumps import Dynamics, Extras, lower_jumps
-from ..events.steady import Settling
+from ..events.jumps import lower_jumps
 from ..events.switches import Latches
 from ..frame import Frame
 from .actions import Actions
@@ -28,6 +26,7 @@ from .combinations import require_fixed_times, require_workable, too_dense
 from .delays import skips_history
 from .domains import error_under_roots, within_tolerance_of_domains
 from .entries import array_name, entry_labels, expanded
+from .extras import lower_extras
 from .noise import lower_noise
 from .objectives import loss_objective, loss_terms, vjp_objective
 from .outline import Outline
@@ -88,7 +87,9 @@ class _Lowering:
         initial = [block for state in outline.states for block in self._initial(*state)]
         names = [name for name, _ in outline.states]
         states = [block for name in names for block in scope.blocks(scope.names[name])]
-        scope.delays.histories = dict(zip(states, initial, strict=True)) | self._histories()
+        scope.delays.histories = dict(zip(states, initial, strict=True)) | _histories(
+            outline, scope
+        )
         self._dynamics = Dynamics(states, initial, self._rates())
         self._fields = [
             _field_of(outline, name) for name in names for _ in scope.sizes(scope.names[name])
@@ -137,7 +138,9 @@ class _Lowering:
         else:
             dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
         latched = dynamics.by_state(dynamics.rates)
-        extras = self._extras(latches, moved)
+        rows = zip(dynamics.states, self._fields, strict=False)
+        algebraic = {z: field for z, field in rows if field.startswith("model.algebraic")}
+        extras = lower_extras(outline, frame, dynamics, latches, scope.delays, algebraic, moved)
         jumps, sign_error, instant = lower_jumps(
             frame, dynamics, latches, scheduled, conditional, moved, extras
         )
@@ -159,8 +162,10 @@ class _Lowering:
             ZERO if noise else where(is_long, math.inf, sign_error + root_error),
             tuple(storage.leaves[name].size for name in storage.common),
             tuple(storage.common.index(name) for name in outline.shared if name in storage.common),
-            tuple(z.index for z in extras.constraints.states) if extras.constraints else (),
-            self._recall(extras.marks, instant) if extras.marks else None,
+            tuple(z.index for z in algebraic),
+            scope.delays.recall(extras.marks, instant, bool(outline.history))
+            if extras.marks
+            else None,
             noise,
             outline.is_steady,
         )
@@ -187,49 +192,6 @@ class _Lowering:
             warnings,
             residuals,
         )
-
-    def _extras(self, latches: Latches, moved: Sequence[Expr]) -> Extras:
-        """Once the rates are latched. It gives the algebraic states the rates that engines take."""
-        outline, frame, dynamics, delays = (
-            self._outline,
-            self._frame,
-            self._dynamics,
-            self._scope.delays,
-        )
-        constraints = settling = None
-        rows = zip(dynamics.states, self._fields, strict=False)
-        if fields := {z: field for z, field in rows if field.startswith("model.algebraic")}:
-            for switch in latches.switches:  # A kink in an equation is a jump in its state's slope.
-                switch.is_kink = False
-            rates = dynamics.by_state(dynamics.rates)
-            constraints = Constraints(frame, {z: rates[z] for z in fields}, list(fields.values()))
-            dynamics.rates = list((rates | constraints.rates()).values())
-        if outline.is_steady:
-            rates, initial = dynamics.by_state(dynamics.rates), dynamics.by_state(dynamics.initial)
-            settling = Settling(frame, rates, initial, fields, moved)
-        return Extras(
-            constraints, Marks(frame, len(delays.readers)) if delays.rows else None, settling
-        )
-
-    def _recall(self, marks: Marks, instant: Expr) -> Recall:
-        delays = self._scope.delays
-        return Recall(
-            tuple(y.index for y in delays.rows),
-            len(delays.readers),
-            marks.level.index,
-            None if instant is ZERO else instant.index,
-            first_level=0 if self._outline.history else 1,
-        )
-
-    def _histories(self) -> dict[Expr, Expr]:
-        scope, found = self._scope, dict[Expr, Expr]()
-        for name, source in self._outline.history:
-            values = scope.parse_for(name, source, field := f"model.history.{name}")
-            if any("state" in value.kinds for value in values):
-                reason = "a history cannot depend on a state, even through a definition."
-                raise JobError(field, f"{reason} Write it in terms of t and parameters.")
-            found.update(zip(scope.blocks(scope.names[name]), values, strict=True))
-        return found
 
     def _leaves(self, names: Sequence[str], inputs: set[int]) -> list[Expr]:
         """The symbols that have derivatives, or have an entry that does."""
@@ -322,6 +284,17 @@ class _Lowering:
         if any(node.op == "entry" for node in walk([end])):
             raise JobError("time.end", "the end cannot read a table. Write it out.")
         return end
+
+
+def _histories(outline: Outline, scope: Scope) -> dict[Expr, Expr]:
+    found: dict[Expr, Expr] = {}
+    for name, source in outline.history:
+        values = scope.parse_for(name, source, field := f"model.history.{name}")
+        if any("state" in value.kinds for value in values):
+            reason = "a history cannot depend on a state, even through a definition."
+            raise JobError(field, f"{reason} Write it in terms of t and parameters.")
+        found.update(zip(scope.blocks(scope.names[name]), values, strict=True))
+    return found
 
 
 def _field_of(outline: Outline, state: str) -> str:

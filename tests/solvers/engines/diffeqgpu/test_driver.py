@@ -15,6 +15,7 @@ JULIA = shutil.which(os.environ.get("PYTHON_JULIACALL_EXE", "julia"))
 CASES = {
     "core/gradient-beside-a-failed-member": 1,
     "core/save-times-per-member": 0,
+    "equations/delayed-event": 1,
     "jumps/bounce": 2,
     "traps/bell-in-time-over-a-level": 1,
     "traps/denominator-crosses-harmlessly": 0,
