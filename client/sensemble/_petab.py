@@ -21,7 +21,7 @@ from sensemble_solvers.spec.arrays import checked_array
 from sensemble_solvers.spec.sources import PetabFiles
 from sensemble_solvers.status import FIRST_FAILURE
 
-from ._bridges.job_function import JobFunction
+from ._bridges.job_function import JobFunction, warn_of_magnified_errors
 from ._jobs import as_job
 from ._run import run
 
@@ -148,7 +148,9 @@ class PetabProblem:
         parts = {"petab": self._job.petab, "solver": self._job.solver, "ensemble": ensemble}
         job: dict[str, Any] = parts | {"analysis": {"kind": kind, **analysis}}
         job |= {"outputs": ["simulation", "noise"]} if noise else {}
-        return self._client._run_and_forget(job) if self._client else run(job)
+        result = self._client._run_and_forget(job) if self._client else run(job)
+        warn_of_magnified_errors(result)
+        return result
 
 
 def _by_output(array: Any) -> Any:

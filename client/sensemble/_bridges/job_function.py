@@ -11,6 +11,7 @@ import numpy as np
 
 from sensemble_solvers import devices, execution
 from sensemble_solvers.analyses import lower
+from sensemble_solvers.analyses.hessian import MAGNIFIED
 from sensemble_solvers.engines import ENGINES
 from sensemble_solvers.errors import JobError, SensembleError
 from sensemble_solvers.lowering import Task
@@ -234,10 +235,17 @@ class JobFunction:
             own = job.model.parameters | {name: _as_default(value) for name, value in values}
             job = job.model_copy(update={"model": job.model.model_copy(update={"parameters": own})})
         result = self.client._run_and_forget(job) if self.client else run(job)
+        warn_of_magnified_errors(result)
         if self.gives_loss and kind != "hvp":
             y, jacobian = (result[name][:, None, None] for name in ("loss", "gradient"))
             result.arrays = {**result.arrays, "y": y, "jacobian": jacobian}
         return result
+
+
+def warn_of_magnified_errors(result: Result) -> None:
+    """No status shows them, and the caller never sees the result."""
+    if MAGNIFIED in result.warnings:
+        warnings.warn(MAGNIFIED, stacklevel=4)
 
 
 def _as_default(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """`hessian`: the second derivatives of a loss, or their product with a direction."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,20 @@ from ..result import Result
 from ..spaces import HostSpace
 from ..spec import Job
 from ..status import FIRST_FAILURE
+from ..symbolic.graph import ZERO
 from .protocol import Analysis, Arrays, Shapes, Spans, with_kernel
-from .selection import select
+from .selection import entries_of, select, starts_of
 from .solving import solve
 from .tally import Tally, tally
 
 _FEW_MEMBERS, _MOST_BYTES = 64, 200_000_000
 """With so few, the directions are solved side by side, to fill the lanes."""
+_MOST_CHECKED, _LOOSER, _MOST_CHANGE = 2000, 10, 0.01
+MAGNIFIED = (
+    "Some second derivatives change by over 1% at a tolerance ten times as loose, so they may be"
+    " wrong. Fast rates magnify their error at a jump or an end that moves. Tighten solver.rtol and"
+    " solver.atol, or take differences of gradients."
+)
 
 
 class Hessian(Analysis):
@@ -63,6 +71,10 @@ class Hessian(Analysis):
         else:
             arrays, found = solve(self.task, span, monitor, result)
             arrays |= {"slope": arrays["loss"], "hessian_product": arrays["gradient"]}
+        if MAGNIFIED not in result.warnings and _is_magnified(
+            self.task, span, arrays, monitor, result
+        ):
+            result.warnings.append(MAGNIFIED)
         return {name: arrays[name] for name in self.array_names}, found
 
     def conclude(self, result: Result, tally: Tally, spans: Spans) -> list[str]:
@@ -74,6 +86,48 @@ class Hessian(Analysis):
             "The model is stiff, and has a jump whose time depends on its states. Across that,"
             " second derivatives can be less accurate than the tolerance. Set solver.verify."
         ]
+
+
+def _is_magnified(
+    task: Task, span: slice, arrays: Arrays, monitor: Monitor, result: Result
+) -> bool:
+    """By the time of a jump, terms in a fast rate's square cancel, but their errors do not.
+
+    So some members, half of them those with the most steps, give one product again, more loosely.
+    """
+    jumps = task.problem.jumps
+    if not (task.equations.end or (jumps and jumps.moment is not ZERO)):
+        return False
+    status, steps = (
+        devices.to_host(arrays[name], result.route.device, result.transfers)
+        for name in ("status", "steps")
+    )
+    if not (rows := np.flatnonzero(status < FIRST_FAILURE)).size:
+        return False
+    half = _MOST_CHECKED // 2
+    rows = np.union1d(rows[np.argsort(steps[rows])[-half:]], rows[:: -(-len(rows) // half)])
+    sample = select(task, span.start + rows, result.transfers)
+    sizes = np.where(values := starts_of(sample), np.abs(values), 1)
+
+    def given(name: str) -> Any:
+        return entries_of(arrays[name], (rows,), result.transfers)
+
+    if task.direction is None:
+        sample = sample.along(sizes * np.cos(np.arange(sizes.shape[1])))
+        terms = given("hessian") * sample.direction[:, None]
+    else:
+        terms = given("hessian_product")[:, :, None]
+    loose = replace(sample, rtol=_LOOSER * task.rtol, atol=[_LOOSER * x for x in task.atol])
+    waiting = monitor.counting(lambda _: span.stop)
+    again, _ = solve(loose, slice(0, len(rows)), waiting, replace(result, warnings=[]))
+    product, slope = (
+        devices.to_host(again[name], result.route.device, result.transfers)
+        for name in ("gradient", "loss")
+    )
+    with np.errstate(all="ignore"):
+        change = (sizes * np.abs(product - terms.sum(axis=2))).max(axis=1)
+        scale = np.maximum((sizes * np.abs(terms).sum(axis=2)).max(axis=1), np.abs(slope))
+        return bool((change > _MOST_CHANGE * scale + min(task.atol, default=0)).any())
 
 
 def with_hessian(task: Task, span: slice, monitor: Monitor, result: Result) -> tuple[Arrays, Tally]:

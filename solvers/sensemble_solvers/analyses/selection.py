@@ -67,6 +67,16 @@ def table_of(task: Task) -> NDArray[Any]:
     return next(iter(task.members.parts()), np.empty((task.members.size, 0), task.dtype))
 
 
+def starts_of(task: Task) -> Any:
+    """[member, wrt], of a task that was selected."""
+    given = dict(zip(task.members.names, table_of(task).T, strict=True)) | task.origin.own
+    columns = [
+        np.broadcast_to(given.get(name, task.defaults[index]), task.members.size)
+        for name, index in zip(task.outline.wrt, task.problem.wrt, strict=False)
+    ]
+    return np.column_stack([np.empty((task.members.size, 0)), *columns])
+
+
 def entries_of(array: Any, index: tuple[Any, ...], transfers: devices.Transfers) -> Any:
     """`array[index]` on the host. Nothing else is copied from a device."""
     if isinstance(array, np.ndarray):

@@ -75,7 +75,7 @@ def _differentiated(problem: Problem) -> Problem:
     parts = objective.term, objective.final
     term, final = (
         where(weight, weight * part, 0) + length * slope
-        for part, slope in zip(parts, along(parts), strict=True)
+        for part, slope in zip(parts, along(substitute(parts, _plain_squares(parts))), strict=True)
     )
     if jumps:
         after = filled(substitute(along(jumps.states), {x: x.args[0] for x in jumps.delays}), rates)
@@ -108,6 +108,16 @@ def _length(moves: dict[Expr, Expr]) -> Expr:
     largest = (shaped.flat(shaped.extreme("maximum", shaped.shaped(x, (x.size,)))) for x in shares)
     length = functools.reduce(functools.partial(apply, "maximum"), largest)
     return apply("stop_gradient", where(is_zero(length), 1, length))
+
+
+def _plain_squares(roots: Sequence[Expr]) -> dict[Expr, Expr]:
+    """|x|^2 is smooth, but the slope of |x| at 0 would leave it without curvature there."""
+    found: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        if node.op in ("pow", "multiply") and (base := node.args[0]).op == "abs":
+            is_square = node.args[1].number == 2 if node.op == "pow" else node.args[1] is base
+            found |= {node: base.args[0] ** 2} if is_square else {}
+    return found
 
 
 def _exact_powers(roots: Sequence[Expr]) -> dict[Expr, Expr]:

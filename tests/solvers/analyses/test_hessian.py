@@ -35,6 +35,8 @@ CASES = {
                 lambda k, a, b: (b + (a - b) * jnp.exp(-3 * k)) ** 2),
     "a power at zero": ({"y": (0, "p^(2*m)")}, {"p": 0}, {"constants": {"m": 1}}, 3, "y",
                         lambda p: 3 * p**2),
+    "a square of abs at zero": ({"y": ("a", "-k*y")}, {"k": 1, "a": 0}, {}, 1, "abs(y)^2",
+                                lambda k, a: (a * jnp.exp(-k)) ** 2),
     "a bounce": ({"y": ("h", "v"), "v": (0, "-g")}, {"g": 9.8, "h": 1, "r": 0.8},
                  {"events": [{"when": "y < 0", "set": {"v": "-r*v"}}]}, 0.8, "y^2", bounce),
     "a kink": ({"y": (1, "-k*max(y, c)")}, {"k": 1, "c": 0.5}, {}, 2, "y", floor_of_a_decay),
@@ -97,6 +99,22 @@ def test_many_members_of_which_one_fails_and_their_products():
     directions = 1e-12 * points[::-1]
     product = sensemble.run(job_of("a kink", direction=directions) | ensemble)["hessian_product"]
     np.testing.assert_allclose(product[69], wanted @ directions[69], 1e-6)
+
+
+@pytest.mark.parametrize("direction", [None, [0, 1]])
+@pytest.mark.parametrize("k", [10, 1e5])
+def test_a_fast_rate_after_a_lag_is_right_or_warned_of(k, direction):
+    model = {
+        "states": {"y": 0, "z": 0},
+        "parameters": {"k": k, "lag": 0.5},
+        "equations": {"y": "-k*y", "z": "2*k*y^2 - z"},
+        "doses": [{"state": "y", "amount": 1, "at": "lag"}],
+    }
+    analysis = {"kind": "hessian", "loss": {"final": "z"}, "direction": direction}
+    result = sensemble.run({"model": model, "time": {"end": 2}, "analysis": analysis})
+    found = result["hessian_product" if direction else "hessian"].flat[-1]
+    wanted = 2 * k / (2 * k - 1) * (np.exp(-1.5) - 4 * k**2 * np.exp(-3 * k))
+    assert (found == pytest.approx(wanted, rel=1e-3)) != ("Fast rates" in str(result.warnings))
 
 
 def test_of_a_cotangent_and_whole_arrays():

@@ -10,7 +10,7 @@ from ...lowering.arrays import is_by_member
 from ...progress import Monitor
 from ...result import Result
 from ...status import FIRST_FAILURE, Status
-from ..selection import table_of
+from ..selection import starts_of
 from .likelihood import likelihood
 from .observations import observations_of
 from .region import region_of
@@ -43,16 +43,6 @@ class Point(NamedTuple):
         own = (*self[:4], *self.arrays.values())
         for old, new in zip(own, (*other[:4], *other.arrays.values()), strict=True):
             old[rows[picked]] = new[picked]
-
-
-def starts_of(task: Task) -> Any:
-    """[member, wrt], of a task that was selected."""
-    given = dict(zip(task.members.names, table_of(task).T, strict=True)) | task.origin.own
-    columns = [
-        np.broadcast_to(given.get(name, task.defaults[index]), task.members.size)
-        for name, index in zip(task.outline.wrt, task.problem.wrt, strict=False)
-    ]
-    return np.column_stack([np.empty((task.members.size, 0)), *columns])
 
 
 class Objective:

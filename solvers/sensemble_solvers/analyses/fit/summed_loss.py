@@ -14,8 +14,8 @@ from ...problem import SHARED_GRADIENT
 from ...progress import Monitor
 from ...result import Result
 from ...status import FIRST_FAILURE, Status
+from ..selection import starts_of
 from ..solving import solve
-from .objective import starts_of
 from .region import region_of, shared_labels, shared_starts
 from .solves import fitted_task
 
