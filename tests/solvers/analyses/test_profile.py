@@ -39,6 +39,18 @@ def test_a_sum_of_squares_has_students_intervals(fields):
     assert (ends_of(result), result.warnings) == ([["closed"] * 2] * 2, [])
 
 
+@pytest.mark.parametrize("mode", ["forward", "adjoint"])
+def test_a_threshold_that_the_solvers_error_sets_is_warned_of(mode):
+    def with_offset(offset):
+        model = one_state("a", 1 + offset, a=1, s=1)
+        return sensemble.run(line(model=model, data={"seen": SEEN + offset}, mode=mode))
+
+    result, half = with_offset(2e4), stats.t.ppf(0.975, 6) * np.sqrt(INVERSE[0, 0] * SQUARES / 6)
+    assert_allclose(result["interval"][0], [BEST[0] - half, BEST[0] + half], rtol=1e-3)
+    assert not result.warnings
+    assert "solver's error sets the threshold" in str(with_offset(1e6).warnings)
+
+
 def test_a_likelihood_with_unknown_noise():
     loss = "0.5*((y - seen)/s)^2 + log(s)"
     result = sensemble.run(line(loss, wrt=["a", "y", "s"], bounds={"s": [1e-3, 10]}))

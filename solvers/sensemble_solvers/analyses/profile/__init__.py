@@ -83,7 +83,8 @@ class Profile(Fit):
             most = min(self.most_iterations, _MOST_ITERATIONS_AT_A_POINT)
             with np.errstate(all="ignore"):
                 objective = Objective(copies, monitor.counting(lambda _: done), result)
-                found = profiles(objective, arrays["standard_error"][rows[0]], most, report)
+                errors = arrays["standard_error"][rows[0]]
+                found = profiles(objective, errors, most, report, result.warnings)
         monitor.report("solving", span.stop)
         typed = {n: a.astype(task.dtype) if a.dtype.kind == "f" else a for n, a in found.items()}
         return arrays | typed, tally

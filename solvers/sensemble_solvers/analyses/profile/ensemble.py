@@ -27,16 +27,23 @@ def blank(count: int) -> dict[str, Any]:
 
 
 def profiles(
-    objective: Objective, errors: Any, most_iterations: int, report: Callable[[float], None]
+    objective: Objective,
+    errors: Any,
+    most_iterations: int,
+    report: Callable[[float], None],
+    warnings: list[str],
 ) -> dict[str, Any]:
     """Every member starts at the estimate. Member 2i lowers parameter i, and 2i + 1 raises it."""
     count, descent = len(errors), Descent(objective)
     low, high, is_log, _ = region_of(objective.task)
     rows, best, arrays = np.arange(2 * count), descent.best, blank(count)
-    least, (rise, deviations) = float(best.loss[0]), _threshold(objective, best)
-    if not np.isfinite(least + rise):
+    if not np.isfinite(least := float(best.loss[0])):
         return arrays
     hessian = None if objective.has_jacobian else objective.information(rows[:1], best.of(rows[:1]))
+    point = best if hessian is None else best._replace(curvature=np.nan_to_num(hessian))
+    rise, deviations = _threshold(objective, point, warnings)
+    if not np.isfinite(rise):
+        return arrays
     descent.begin(rows, None if hessian is None else hessian.repeat(len(rows), axis=0))
     descent.is_held[rows, rows // 2], descent.slight = True, _SLIGHT * rise
 
@@ -97,7 +104,7 @@ def profiles(
     return arrays
 
 
-def _threshold(objective: Objective, best: Point) -> tuple[float, float]:
+def _threshold(objective: Objective, best: Point, warnings: list[str]) -> tuple[float, float]:
     """The rise of the loss at an interval's ends, and how many standard errors that is.
 
     It is chi^2 / 2 for a negative log-likelihood, and S F(1, n - p) / (n - p) for a sum of squares.
@@ -110,5 +117,10 @@ def _threshold(objective: Objective, best: Point) -> tuple[float, float]:
     spare = np.count_nonzero(root_weights(task, best.arrays["y"])[0]) - is_free.sum()
     square = fdtri(1, spare, confidence) if spare > 0 else np.nan
     # With exact data, the solver's error is the noise.
-    noise = (100 * task.rtol) ** 2 * np.diagonal(best.curvature[0]).max() + 1e-300
-    return np.maximum(best.loss[0] * square / spare, noise), square**0.5
+    noise = (10 * task.rtol) ** 2 * np.diagonal(best.curvature[0]).max() + 1e-300
+    if (rise := best.loss[0] * square / spare) < noise:
+        warnings.append(
+            "The residuals are so small that the solver's error sets the threshold, so the"
+            " intervals are wider than the data allow. Tighten solver.rtol."
+        )
+    return np.maximum(rise, noise), square**0.5
