@@ -248,3 +248,21 @@ def test_a_stop_that_hides_data_is_warned_of():
     model = DECAY | {"events": [{"when": "y < 0.5", "stop": True}]}
     result = sensemble.run(decay_fit(1) | {"model": model})
     assert "Data after a stop add no loss" in result.warnings[-1]
+
+
+def test_absolute_residuals_do_not_stick_at_a_corner():
+    """The best line passes through two of the points."""
+    t = np.linspace(0.3, 6, 15)
+    seen = 1 + 2 * t + 0.3 * np.random.default_rng(0).laplace(size=(400, 15))
+    i, j = np.triu_indices(15, 1)
+    slopes = (seen[:, j] - seen[:, i]) / (t[j] - t[i])
+    lines = seen[:, i, None] + slopes[..., None] * (t - t[i, None])
+    least = np.abs(lines - seen[:, None]).sum(axis=2).min(axis=1)
+    analysis = {"kind": "fit", "loss": {"sum": "abs(y - seen)"}, "data": {"seen": seen}}
+    job = {
+        "model": {"states": {"y": 1}, "parameters": {"a": 0.5}, "equations": {"y": "a"}},
+        "ensemble": {"values": {"y": np.ones(400)}},
+        "time": {"save": t},
+        "analysis": analysis | {"wrt": ["a", "y"]},
+    }
+    np.testing.assert_allclose(sensemble.run(job)["loss"], least, rtol=1e-4)

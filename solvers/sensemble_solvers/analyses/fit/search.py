@@ -17,6 +17,8 @@ _FAR = 10
 """In units."""
 _SHARES_TRIED = (0.3, 1e-3)
 """Of the loss: what the slope says that a leap would take off."""
+_SHAKE, _MOST_SHAKES = 0.01, 5
+"""The first is a share of each parameter's size."""
 
 
 def search(
@@ -64,9 +66,37 @@ def search(
         descent.rescale(rows, factors[is_unsettled])
         if not objective.has_jacobian:
             curvature[rows] *= outer(factors[is_unsettled])
+    if objective.is_likelihood and not objective.is_smooth_likelihood:
+        _shake(descent, objective, most_iterations, report)
     if objective.is_likelihood and (rows := np.flatnonzero(np.isfinite(best.loss))).size:
         curvature[rows] = objective.information(rows, best.of(rows))
     return descent, curvature
+
+
+def _shake(
+    descent: Descent, objective: Objective, most_iterations: int, report: Callable[[int], None]
+) -> None:
+    """Reweighting holds a residual at 0 even if the loss falls beyond. So start again nearby."""
+    best, rows = descent.best, np.flatnonzero(descent.ending == Termination.CONVERGED)
+    for turn in range(_MOST_SHAKES):
+        if not rows.size:
+            return
+        before, (values, _) = best.loss[rows], objective.values_at(rows, best.place[rows])
+        move = (
+            _SHAKE
+            * np.cos(1 + turn + np.arange(values.shape[1]))
+            * objective.sizes(rows, best.place[rows])
+        )
+        place = np.clip(best.place[rows] + move, objective.low[rows], objective.high[rows])
+        shaken = objective.at(rows, place)
+        best.take(rows, shaken, np.isfinite(shaken.loss))
+        descent.run(rows, None, most_iterations, report)
+        has_gained = before - best.loss[rows] > _FAR * objective.task.rtol * np.abs(before)
+        if (back := rows[~has_gained]).size:
+            old = objective.at(back, objective.place_of(back, values[~has_gained]))
+            best.take(back, old, old.loss < best.loss[back])
+            descent.ending[back] = Termination.CONVERGED
+        rows = rows[has_gained & (descent.ending[rows] == Termination.CONVERGED)]
 
 
 def _newton_gain(objective: Objective, rows: Any, point: Point) -> Any:
