@@ -6,6 +6,7 @@ from ..lowering import Task
 from ..result import Route
 
 _STAGES = {"tsit5": 6, "taylor": 10, "dop853": 12, "dopri8": 13, "vern7": 10, "vern9": 16}
+_STAGES |= {"euler": 2, "milstein": 3, "sra1": 4}
 _STIFF_STAGES = 8
 _EVALUATIONS_AT_DEFAULT_TOLERANCE, _EVALUATIONS_FOR_A_JUMP = 600, 30
 _OPERATIONS_FOR_A_STATE = 12
@@ -28,6 +29,8 @@ def guess_evaluations(task: Task) -> float:
     doses = sum(dose.count if isinstance(dose.count, float) else 1 for dose in model.doses)
     jumps = doses + len(model.events) + sum(len(curve.times) for curve in model.inputs.values())
     smooth = _EVALUATIONS_AT_DEFAULT_TOLERANCE * tolerance_factor(task)
+    if (step := task.job.solver.step) and task.schedule.end:
+        smooth = stages("milstein") * (task.schedule.end - task.schedule.start) / step
     return smooth + _EVALUATIONS_FOR_A_JUMP * jumps
 
 

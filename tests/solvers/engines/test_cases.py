@@ -32,6 +32,14 @@ ON_DIFFRAXS_ADJOINT = {
     *("switch-at-first-trace", "daily-peak-for-a-year", "tank-drains"),
 }
 """One for each thing that it must get right, since each takes ten seconds to compile."""
+TRAPS_ON_DIFFRAX = {
+    *("switch-at-first-trace", "daily-peak-for-a-year", "tank-drains", "three-roots-in-a-step"),
+    *("bell-in-time-over-a-level", "long-step-after-a-dose", "denominator-crosses-harmlessly"),
+    *("fast-exchange-in-float32", "fast-start-on-unix-time", "saturated-enzyme-jacobian"),
+    "smooth-source-along-a-path",
+}
+"""One for each kind of trap, likewise."""
+SPARED_TRAPS = load_cases("traps").keys() - TRAPS_ON_DIFFRAX
 
 
 def is_jacobian(case):
@@ -50,8 +58,9 @@ def is_jacobian(case):
 def test_answer(name, engine, mode, request):
     case = ANSWERED[name]
     is_spared = (engine, mode) == ("diffrax", "adjoint") and name not in ON_DIFFRAXS_ADJOINT
+    is_spared |= engine == "diffrax" and name in SPARED_TRAPS
     if is_spared and not request.config.getoption("all_ways"):
-        pytest.skip("diffrax's adjoint is slow to compile: --all-ways runs it on every case")
+        pytest.skip("diffrax is slow to compile: --all-ways runs it on every case")
     if mode == "adjoint" and is_jacobian(case):
         case = as_vjp(case)
     result = sensemble.run(with_settings(case["job"], {"engine": engine}, mode=mode))

@@ -64,6 +64,7 @@ def test_strong_order_for_additive_noise():
     assert order([error(step, "sra1") for step in STEPS]) > 1.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "wanted"), [("euler", 1), ("milstein", 1), ("sra1", 2)])
 def test_weak_order(method, wanted):
     """Of the second moment of an Ornstein-Uhlenbeck process."""

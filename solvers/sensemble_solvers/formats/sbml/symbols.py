@@ -8,6 +8,7 @@ from typing import Any
 import libsbml
 
 from ...errors import JobError, quote
+from ...memo import cached_property
 from .unknowns import reached, unknowns_of
 
 _DELAY = "http://www.sbml.org/sbml/symbols/delay"
@@ -108,8 +109,11 @@ class Symbols:
         """Whether an initial assignment makes it a function of the time before the start."""
         if not self.has_delay or symbol not in self.initial or self._is_constant(symbol):
             return False
-        uses = {name: symbols_in(f) for name, f in self.initial.items()} | self._uses
-        return "" in reached(symbols_in(self.initial[symbol]), uses)
+        return "" in reached(symbols_in(self.initial[symbol]), self._first_uses)
+
+    @cached_property
+    def _first_uses(self) -> dict[str, set[str]]:
+        return {name: symbols_in(formula) for name, formula in self.initial.items()} | self._uses
 
     def _is_constant(self, symbol: str) -> bool:
         return "." in symbol or bool(self.model.getElementBySId(symbol).getConstant())

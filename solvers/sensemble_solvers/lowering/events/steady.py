@@ -196,16 +196,14 @@ class Settling:
         """The solver's own damping ends an oscillation that is small enough. The trace shows it."""
         jacobian, slowest = self._among_present, _SLOWEST_GROWTH * self._shift
         unstable = [self._grows(slowest)]
+        loops = [ZERO] * len(self._y)  # The diagonal of J², which reads no other block.
+        for (row, column), entry in jacobian.items():
+            loops[row] += entry * jacobian.get((column, row), ZERO)
         for block in self._newton.blocks:
             if len(block) > 1 and all(self._mass[at] for at in block):
-                own = set(block)
                 trace = sum((jacobian.get((at, at), ZERO) for at in block), ZERO)
-                loops = (
-                    x * jacobian.get((b, a), ZERO)
-                    for (a, b), x in jacobian.items()
-                    if {a, b} <= own
-                )
-                frequency = apply("sqrt", 0.5 * (trace * trace - sum(loops, ZERO)))
+                squares = sum((loops[at] for at in block), ZERO)
+                frequency = apply("sqrt", 0.5 * (trace * trace - squares))
                 is_undamped = (frequency > slowest) & (trace > -_LEAST_DAMPING * frequency)
                 unstable.append((trace > slowest) | is_undamped)
         return ~any_of(unstable)
