@@ -132,6 +132,8 @@ class _Chain:
         self.nodes, self._guard = walk(roots), guard
         self._steep = _downstream(self.nodes, "steep")
         self._unbounded = _downstream(self.nodes, "overflows")
+        if fixed := {node: None for node in self.nodes if node.op == "stop_gradient"}:
+            self.nodes = walk(roots, fixed)
 
     def push(self, node: Expr, moved: Sequence[Expr]) -> Expr:
         """The node's tangent, from those of its operands."""

@@ -187,3 +187,22 @@ def test_it_has_a_summary_and_a_picture(kind):
     result = steady(one_state("p - y^2", p=1), ensemble={"sample": sample}, analysis={"kind": kind})
     assert "t = inf" in result._repr_html_()
     assert result.plot().axes
+
+
+@pytest.mark.slow
+def test_a_field_and_the_limit_of_its_size():
+    def ring(size):
+        wave = np.cos(2 * np.pi * np.arange(size) / size)
+        model = {"states": {"u": 0 * wave}, "parameters": {"d": 500}, "constants": {"source": wave}}
+        return model | {"equations": {"u": "d*(roll(u, 1) + roll(u, -1) - 2*u) - u + source"}}, wave
+
+    model, wave = ring(60)
+    result, rate = steady(model, analysis={"kind": "jacobian"}), 4 * np.sin(np.pi / 60) ** 2
+    np.testing.assert_allclose(result["y"].ravel(), wave / (1 + 500 * rate), atol=1e-12)
+    np.testing.assert_allclose(
+        result["jacobian"].ravel(), -rate * wave / (1 + 500 * rate) ** 2, atol=1e-13
+    )
+    with pytest.raises(
+        sensemble.JobError, match="steady states cannot yet be combined with arrays"
+    ):
+        steady(ring(30_000)[0])

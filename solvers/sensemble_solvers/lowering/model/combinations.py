@@ -9,9 +9,13 @@ from ...problem import ALGEBRAIC, DELAYS, NOISE, STEADY
 from ...symbolic.formulas import Formula
 from ...symbolic.graph import Expr, walk
 from ..frame import Action
-from .outline import MOST_UNROLLED, Outline
+from .outline import Outline
 
 _REMEDY = "Leave one of the two out."
+
+
+class WholeArraysError(Exception):
+    """The model must be unrolled. It has the field and the reason for refusing one that cannot."""
 
 
 def require_workable(outline: Outline, has_delays: bool, has_arrays: bool) -> None:
@@ -26,9 +30,9 @@ def require_workable(outline: Outline, has_delays: bool, has_arrays: bool) -> No
         if (first, second) != (STEADY, ALGEBRAIC):
             raise JobError(kinds[first], f"{first} cannot yet be combined with {second}. {_REMEDY}")
     for kind, field in kinds.items() if has_arrays else ():
-        large = f"arrays of over {MOST_UNROLLED} entries and operations"
+        large = f"arrays of over {limits.UNROLLED_OPERATIONS:,} entries or operations"
         reason = f"{kind} cannot yet be combined with {large}."
-        raise JobError(field, f"{reason} Use smaller ones, or write their entries out.")
+        raise WholeArraysError(field, f"{reason} Use smaller ones.")
     if not has_delays and any(not isinstance(x, Formula) for _, x in outline.history):
         raise JobError("model.history", "nothing reads it. Use delay(state, lag), or leave it out.")
     for event in outline.events if outline.noise else ():

@@ -1,11 +1,11 @@
 """From an outline to the core problem. Its inputs are those of `storage`, and then the settings."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ... import limits
 from ...errors import JobError
 from ...formats.disk_cache import kept
 from ...problem import Objective, Problem
@@ -22,7 +22,7 @@ from ..events.jumps import lower_jumps
 from ..events.switches import Latches
 from ..frame import Frame
 from .actions import Actions
-from .combinations import require_fixed_times, require_workable, too_dense
+from .combinations import WholeArraysError, require_fixed_times, require_workable, too_dense
 from .delays import skips_history
 from .domains import error_under_roots, within_tolerance_of_domains
 from .entries import array_name, entry_labels, expanded
@@ -67,15 +67,28 @@ class Equations:
 
 @kept(128)
 def lower_equations(outline: Outline) -> Equations:
-    """Small arrays are unrolled, which opens every engine and method to them."""
-    shapes = [*dict(outline.shapes).values(), *dict(outline.data_shapes).values()]
+    """Small arrays are unrolled, which opens every engine and method to them.
+
+    So are larger ones, for the kinds of equation that take no whole arrays.
+    """
     try:
-        if sum(map(math.prod, shapes)) <= outline.most_unrolled:
-            with contextlib.suppress(TooLargeError):
-                return _Lowering(outline, Unroller(outline.most_unrolled)).equations()
-        return _Lowering(outline, None).equations()
+        try:
+            return _unrolled(outline, outline.most_unrolled) or _Lowering(outline, None).equations()
+        except WholeArraysError as refusal:
+            if found := _unrolled(outline, limits.UNROLLED_OPERATIONS):
+                return found
+            raise JobError(*refusal.args) from None
     except TooDenseError:
         raise too_dense(outline) from None
+
+
+def _unrolled(outline: Outline, most: int) -> Equations | None:
+    shapes = [*dict(outline.shapes).values(), *dict(outline.data_shapes).values()]
+    try:
+        is_small = sum(map(math.prod, shapes)) <= most
+        return _Lowering(outline, Unroller(most)).equations() if is_small else None
+    except TooLargeError:
+        return None
 
 
 class _Lowering:
