@@ -17,6 +17,11 @@ _FEW = 32
 """So few numbers are added up sooner in Python than by NumPy."""
 
 
+def sum_of_rows(table: Any) -> Any:
+    """NumPy adds them one after another, which float32 cannot bear, so its sum is in float64."""
+    return table.sum(axis=0, dtype=float if isinstance(table, np.ndarray) else None)
+
+
 class HostSpace:
     """NumPy's arrays. Those of a device that only its engine can compute on are copied here."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..lowering import Task
 from ..problem import SHARED_GRADIENT
-from ..spaces import HostSpace
+from ..spaces import HostSpace, sum_of_rows
 from ..status import FIRST_FAILURE
 from .tally import Tally
 
@@ -21,9 +21,8 @@ def split_gradient(task: Task, space: HostSpace, arrays: dict[str, Any]) -> None
 
 def _split(xp: Any, gradient: Any, status: Any, own: Any) -> tuple[Any, Any]:
     counts = (status < FIRST_FAILURE.value)[:, None]
-    return xp.copy(gradient[:, : len(own)]), xp.where(counts, gradient[:, len(own) :], 0).sum(
-        axis=0
-    )
+    total = sum_of_rows(xp.where(counts, gradient[:, len(own) :], 0))
+    return xp.copy(gradient[:, : len(own)]), total.astype(gradient.dtype)
 
 
 def explain_left_out(tally: Tally) -> list[str]:

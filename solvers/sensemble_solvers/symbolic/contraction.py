@@ -17,6 +17,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 Value = TypeVar("Value")
+MOST_IN_FLOAT32 = 2048
+"""Of the terms that are added one after another. A longer sum is kept in float64."""
 
 
 class Indices:
@@ -153,8 +155,11 @@ class Contraction(str):
             for access, factor in zip(nest.sources, factors, strict=True):
                 operands += access.view(np.broadcast_to(factor, access.size), shape), every
             target, lengths = target.along(kept), [shape[d] for d in kept]
+            is_long = math.prod(shape) > MOST_IN_FLOAT32 * math.prod(lengths)
+            wide = np.result_type(result, np.float64) if is_long else None
+            sums = np.einsum(*operands, kept, dtype=wide)
             if target.table:
-                np.add.at(result, target.addresses(lengths), np.einsum(*operands, kept))
+                np.add.at(result, target.addresses(lengths), sums)
             else:
-                target.view(result, lengths)[...] += np.einsum(*operands, kept)
+                target.view(result, lengths)[...] += sums
         return result

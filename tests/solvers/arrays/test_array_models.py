@@ -268,3 +268,21 @@ def test_refusal(change, field, words):
     with pytest.raises(JobError, match=words) as refusal:
         sensemble.run({"model": DECAY, "time": {"end": 1}} | change)
     assert refusal.value.field == field
+
+
+def test_a_float32_shared_gradient_of_many_members_keeps_its_digits():
+    model = {"states": {"y": 1}, "parameters": {"k": [0.1, 0.2]}, "equations": {"y": "-sum(k)*y"}}
+    solver, count = {"dtype": "float32", "rtol": 1e-5, "atol": 1e-6}, 300_000
+    ensemble = {"values": {"y": np.ones(count)}}
+    result = gradient(model, {"end": 1}, {"final": "y"}, "auto", solver, ensemble, shared=["k"])
+    assert result["shared_gradient"].dtype == np.float32
+    assert_close(result["shared_gradient"], [-count * np.exp(-0.3)] * 2, 1e-5)
+
+
+def test_long_float32_sums_keep_their_digits():
+    """Along each axis, and of a constant."""
+    start, solver = np.full((50_000, 8), 0.1), {"dtype": "float32", "rtol": 1e-5, "atol": 1e-7}
+    model = {"states": {"y": start}, "parameters": {"k": 0.3}, "constants": {"c": start}}
+    model["equations"] = {"y": "-10*mean(c, 0)*k*mean(y, 0)"}
+    result = gradient(model, {"end": 1}, {"final": "sum(y)"}, solver=solver)
+    assert_close([result["loss"][0], -result["gradient"][0, 0]], [4e4 * np.exp(-0.3)] * 2, 1e-5)

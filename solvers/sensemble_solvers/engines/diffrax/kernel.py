@@ -69,6 +69,8 @@ class DiffraxKernel:
                 {} if total is None else {SHARED_GRADIENT: total}
             )
             report(min(first + self._chunk, batch.count))
+        if isinstance(total := arrays.get(SHARED_GRADIENT), np.ndarray):
+            arrays[SHARED_GRADIENT] = total.astype(self._dtype)
         return arrays
 
 

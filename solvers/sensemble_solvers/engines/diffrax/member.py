@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...problem import ENDLESS, SHARED_GRADIENT, Noise, Objective, Problem
+from ...spaces import sum_of_rows
 from ...status import FIRST_FAILURE, Status, of_steady_solve
 from ...symbolic.graph import ZERO
 from ..control.noise import Grid
@@ -67,7 +68,7 @@ def solve_members(
 def summed(xp: Any, found: dict[str, Any], is_new: Any) -> Any:
     """The shared gradient of a chunk. `is_new` is false for the members that only pad it."""
     counts = is_new & (found["status"] < FIRST_FAILURE.value)
-    return xp.where(counts[:, None], found[SHARED_GRADIENT], 0).sum(axis=0)
+    return sum_of_rows(xp.where(counts[:, None], found[SHARED_GRADIENT], 0))
 
 
 class _Solve:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....symbolic.contraction import Access, Nest
+from ....symbolic.contraction import MOST_IN_FLOAT32, Access, Nest
 from ..ir.accumulator import Accumulator
 from ..ir.code import RUN_BYTES, Array, Code
 from ..ir.values import Index, Lanes
@@ -107,11 +107,13 @@ def write_nest(
     summed = [d for d in range(len(shape)) if d not in kept]
 
     def store(place: Place, axis: int | None, value: Lanes) -> None:
+        value = value.to(code.real.element)
         target.write(place, axis, target.read(place, axis) + value if adds else value)
 
     for outer in places(code, shape, [d for d in kept if d != plan.tiled]):
         if (along := plan.interleaved) is not None:
-            parts = Accumulator(code, interleaved=True)
+            element = _element_of_sum(code, shape, summed, RUN_BYTES // code.real.element_bytes)
+            parts = Accumulator(code, interleaved=True, element=element)
             for inner in places(code, shape, [d for d in summed if d != along]):
                 for i in code.entries(shape[along]):
                     values = [x.read(outer | inner | {along: i}, along) for x in factors]
@@ -128,7 +130,13 @@ def write_nest(
                     store(place, plan.tiled, total)
 
 
+def _element_of_sum(code: Code, shape: Sequence[int], axes: Sequence[int], parts: int = 1) -> str:
+    is_long = math.prod(shape[d] for d in axes) > MOST_IN_FLOAT32 * parts
+    return "double" if is_long else code.real.element
+
+
 def _added(values: Sequence[Lanes], total: Lanes) -> Lanes:
+    values = [value.to(total.type.element) for value in values]
     return values[0].times_plus(values[1], total) if values[1:] else total + values[0]
 
 
@@ -154,10 +162,10 @@ def _tile_sums(
     runs: Sequence[int],
     factors: Sequence[Operand],
 ) -> list[Lanes]:
-    cells = []
+    cells, element = [], _element_of_sum(code, shape, summed)
     for run in runs:
         with code.across(run):
-            cells.append(code.variable(code.number(0)))
+            cells.append(code.variable(code.number(0).to(element)))
     for inner in places(code, shape, summed):
         is_fixed = [axis is None or not x.access.strides[axis] for x in factors]
         fixed = [

@@ -13,15 +13,17 @@ class Accumulator:
     An `interleaved` one has those parts also where lanes hold members: entry i goes to i mod run.
     """
 
-    def __init__(self, code: Code, interleaved: bool = False) -> None:
+    def __init__(self, code: Code, interleaved: bool = False, element: str = "") -> None:
+        """`element` is the type of the parts, if not the code's own."""
+        zero = code.number(0).to(element or code.real.element)
         self._code, self._is_wide = code, code.width > 1
         self._count = RUN_BYTES // code.real.element_bytes if self._is_wide or interleaved else 1
         if self._count == 1:
-            self._only = code.variable(code.number(0))
+            self._only = code.variable(zero)
             return
-        self._parts = code.local_array(self._count)
+        self._parts = code.local_array(self._count, zero.type)
         for at in range(self._count):
-            self._parts[at] = code.number(0)
+            self._parts[at] = zero
 
     def update(self, i: Index, change: Callable[[Lanes], Lanes]) -> None:
         """`i` comes from `Code.entries`."""

@@ -298,11 +298,11 @@ class Code(ABC):
         cell.value = initial
         return cell
 
-    def local_array(self, length: int) -> "Array":
+    def local_array(self, length: int, type: Type | None = None) -> "Array":
         """Reals that belong to the function being written."""
-        address = Lanes(self, POINTER, f"%v{next(self._numbers)}")
-        self._body.variables.append(f"{address.name} = alloca [{length} x {self.real}]")
-        return Array(address, 0, self.real)
+        address, type = Lanes(self, POINTER, f"%v{next(self._numbers)}"), type or self.real
+        self._body.variables.append(f"{address.name} = alloca [{length} x {type}]")
+        return Array(address, 0, type)
 
     def cell(self, type: Type) -> "Cell":
         """A value in the workspace, which subroutines share."""
