@@ -93,6 +93,12 @@ def test_what_has_no_array_operation_goes_entry_by_entry():
     np.testing.assert_allclose(found, rates(0.3, y, ()), 1e-12)
 
 
+def test_an_empty_sparse_matrix_and_a_sparse_vector():
+    empty, vector = scipy.sparse.csr_array((3, 3)), scipy.sparse.coo_array(np.array([1, 0, 2]))
+    model = Model.from_function(lambda t, y, p: empty @ y + vector @ y, {"y": [1, 2, 3]})
+    assert rates_of(model, 0)[0].tolist() == [7, 7, 7]
+
+
 def test_a_list_of_states_takes_a_sparse_matrix_too():
     shift = scipy.sparse.eye_array(3, k=1)
     model = Model.from_function(lambda t, y, p: p[0] * shift @ y, [1, 2, 3], [10])
@@ -125,6 +131,9 @@ def test_a_field_as_scipy_solves_it():
         (lambda t, y, p: y[y > 0], "np.where"),
         (lambda t, y, p: y if y[0] > 0 else -y, "np.where"),
         (lambda t, y, p: np.fft.fft(y).real, "uses numpy.fft.fft"),
+        (lambda t, y, p: np.append(0, np.diff(y > 0)), "diff of comparisons"),
+        (lambda t, y, p: np.outer(y, y).T.ravel("K")[:3], "order 'K'"),
+        (lambda t, y, p: 1j * scipy.sparse.eye_array(3) @ y, "complex128"),
         (lambda t, y, p: y + isinstance(t, float), "trial point"),
     ],
 )

@@ -93,6 +93,11 @@ def test_flax_modules_as_they_are():
     assert "layers_0_kernel" in assert_as_jax(lambda t, y, p: p(y), POINT[:3], network).parameters
 
 
+def test_whole_numbers_divide_as_in_jax():
+    model = Model.from_jax(lambda t, y, p: y + 1e-6 * (t.astype(int) // 2), np.ones(3))
+    np.testing.assert_allclose(rates_of(model, 7.5)[0], 1 + 3e-6, 1e-14)
+
+
 def test_a_dict_keeps_its_order_and_the_text_reads_as_written():
     def rates(t, y, p):
         return {"v": -p["k"] * y["x"], "x": y["v"]}
@@ -109,6 +114,7 @@ def test_a_dict_keeps_its_order_and_the_text_reads_as_written():
         (lambda t, y, p: jnp.sort(y), "uses JAX's sort"),
         (lambda t, y, p: y if t > 1 else -y, "jnp.where in place of if"),
         (lambda t, y, p: y * y[t.astype(int)], "at places that vary"),
+        (lambda t, y, p: y * (y.astype(int) & 1), "bits of whole numbers"),
         (lambda t, y, p: y[1:], "returns 2 values"),
         (lambda t, y, p: y * jax.lax.stop_gradient(y), "remove stop_gradient"),
     ],

@@ -77,13 +77,35 @@ def test_views_and_assignments():
     assert_as_torch(Rates(rates), POINT + 0.01, 0.3)
 
 
+def assigned(x, view, value):
+    view(x).copy_(value)
+    return x
+
+
+def test_a_stretched_view_truths_whole_numbers_and_odd_norms():
+    def rates(t, y):
+        wide = (first := y.new_zeros(1)).expand(6)
+        first += y[1]
+        cut = torch.zeros(6, dtype=torch.long).copy_(3 * y)
+        small = wide + ((y > 0) + (y > 1)) * y + cut * y + y.norm(p=-np.inf) + y.norm(p=0)
+        return y + 1e-6 * small
+
+    assert_as_torch(Rates(rates), POINT + np.arange(1, 7) / 100, 0.3)
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
         (lambda t, y: y.sort().values, "uses PyTorch's sort"),
         (lambda t, y: y if t > 1 else -y, "Use torch.where"),
         (lambda t, y: y * y.detach(), "detach"),
-        (lambda t, y: y * y.tolist()[0], "trial point"),
+        (lambda t, y: y * y.tolist()[0], "PyTorch's tolist"),
+        (lambda t, y: y * torch.from_numpy((y > 0).numpy()), "PyTorch's numpy"),
+        (lambda t, y: y + 1e-6 * torch.tensor([y[1]]), "torch.stack"),
+        (lambda t, y: y + assigned(torch.zeros(6, 6), torch.diagonal, 1e-6 * y)[0], "diagonal"),
+        (lambda t, y: y * assigned(torch.ones(6) > 0, lambda x: x[1:], y[1:] > 0), "torch.bool"),
+        (lambda t, y: y * (y.long() & 1), "whole numbers"),
+        (lambda t, y: y // 0.3, "floor_divide"),
         (lambda t, y: y[1:], r"RuntimeError.* It gets y of shape \(6,\)"),
     ],
 )

@@ -58,10 +58,12 @@ def lifted(x: Any) -> Term:
     """Numbers as a constant, which is kept only once along an axis on which it is level."""
     if isinstance(x, Term):
         return x
-    if is_sparse(x):
-        return _constant(x.astype(float).tocoo())
-    if (array := np.asarray(x)).dtype.kind not in "biuf":
+    if (array := x if is_sparse(x) else np.asarray(x)).dtype.kind not in "biuf":
         raise JobError("model", f"the function has {array.dtype} where real numbers belong.")
+    if is_sparse(x) and x.ndim == 2:
+        entries = x.astype(float).tocoo()
+        return _constant(entries if entries.nnz else 0 * ones_at([0], [0], x.shape))
+    array = x.toarray() if is_sparse(x) else array
     for axis in range(array.ndim):
         if (array == (first := array[(*[_ALL] * axis, slice(1))])).all():
             array = first

@@ -11,7 +11,7 @@ from ..errors import JobError
 from . import array_terms
 from .arrays import has_terms
 from .operations import OPERATIONS, plus
-from .terms import called
+from .terms import called, unknown
 from .whole_functions import applied, even_extreme, log_add_exp
 from .wholes import Whole
 
@@ -38,6 +38,21 @@ def _select(_: Any, which: Whole, found: Any, *others: Any) -> Any:
     for at, case in enumerate(others, 1):
         found = np.where(which if len(others) == 1 else which > at - 0.5, case, found)
     return found
+
+
+def _is_integer(equation: Any) -> bool:
+    return bool(np.issubdtype(equation.outvars[0].aval.dtype, np.integer))
+
+
+def _divide(equation: Any, a: Whole, b: Whole) -> Any:
+    found = applied(OPERATIONS["divide"], a, b)
+    return np.trunc(found) if _is_integer(equation) else found
+
+
+def _logical(equation: Any, *args: Whole) -> Any:
+    if _is_integer(equation):
+        raise unknown(f"JAX's {equation.primitive.name} on the bits of whole numbers")
+    return applied(OPERATIONS[f"logical_{equation.primitive.name}"], *args)
 
 
 def _convert(equation: Any, x: Whole) -> Any:
@@ -126,12 +141,8 @@ def _cumsum(equation: Any, x: Whole) -> Any:
     return np.flip(np.cumsum(np.flip(x, flipped), axis), flipped)
 
 
-_RENAMED = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "rem": "fmod"}
-_RENAMED |= {
-    "pow": "power",
-    "is_finite": "isfinite",
-}
-_RENAMED |= {name: f"logical_{name}" for name in ("and", "or", "not")}
+_RENAMED = {"sub": "subtract", "mul": "multiply", "neg": "negative", "rem": "fmod"}
+_RENAMED |= {"pow": "power", "is_finite": "isfinite"}
 _RENAMED |= {name.replace("arc", "a"): name for name in OPERATIONS if name.startswith("arc")}
 _SAME_NAME = "sign floor ceil sqrt cbrt square exp exp2 expm1 log log1p erf erfc lgamma sin cos tan"
 _RENAMED |= {name: name for name in f"{_SAME_NAME} sinh cosh tanh".split()}
@@ -139,6 +150,8 @@ RULES: dict[str, _Rule] = {
     **{name: _entrywise(OPERATIONS[ours]) for name, ours in _RENAMED.items()},
     **{name: _entrywise(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **dict.fromkeys(("add", "add_any"), _entrywise(plus)),
+    **dict.fromkeys(("and", "or", "not"), _logical),
+    "div": _divide,
     # The check of the derivatives refuses a stop_gradient that changes them.
     **dict.fromkeys(("copy", "copy_p", "stop_gradient", "name", "real"), lambda _, x: x),
     "logistic": _entrywise(called("sigmoid")),

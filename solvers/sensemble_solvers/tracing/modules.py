@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..devices import as_numpy
@@ -13,7 +14,7 @@ from ..errors import JobError
 from . import array_terms
 from .arrays import has_terms
 from .leaves import module_leaves
-from .terms import Term
+from .terms import Term, unknown
 from .torch_rules import RESHAPES, RULES, VIEWS
 from .traces import Traced, Values, by_state, joined, require_same_derivatives, stand_ins, written
 from .whole_functions import whole
@@ -67,7 +68,7 @@ def trace_torch(module: Any, states: Values, parameters: Values, taken: Collecti
     )
     recorder = _Recorder(zip(tensors, terms, strict=True))
     try:
-        with torch.no_grad(), keeping_whole(), recorder:
+        with torch.no_grad(), keeping_whole(), recorder, _Escapes(recorder):
             parts = rates(time, start, own)
     except JobError:
         raise
@@ -97,6 +98,8 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         # Holding the tensor keeps its id from being used again.
         self._known = {id(tensor): (tensor, Whole(term)) for tensor, term in known}
+        self._unfollowed: dict[int, tuple[Any, str]] = {}
+        """By its memory, each tensor of which there is a view that no stand-in follows."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -113,6 +116,16 @@ class _Recorder(TorchDispatchMode):
                 return as_numpy(x)
             self._known[id(x)] = x, Whole(as_numpy(x).astype(float))
         return self._known[id(x)][1]
+
+    def is_traced(self, x: Any) -> bool:
+        if isinstance(x, list | tuple):
+            return any(map(self.is_traced, x))
+        return id(x) in self._known and has_terms(self._known[id(x)][1])
+
+    def _require_followed(self, written: Any) -> None:
+        if found := self._unfollowed.get(written.untyped_storage().data_ptr()):
+            kind = "" if written.is_floating_point() else f" of {written.dtype}"
+            raise unknown(f"an assignment to a tensor{kind} that PyTorch's {found[1]} views")
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
@@ -131,10 +144,14 @@ class _Recorder(TorchDispatchMode):
         elif name.startswith("new_") or name.endswith("_like"):
             return found
         elif has_terms((*ours, *options.values())):
+            if is_in_place:
+                self._require_followed(args[0])
             value = _recorded(name, ours, options, found)
         elif is_in_place and isinstance(ours[0], Whole):
             value = as_numpy(found).astype(float)
         else:
+            if func.is_view and name != "lift_fresh" and args[0].numel():
+                self._unfollowed[args[0].untyped_storage().data_ptr()] = args[0], name
             return found
         values = value if isinstance(value, list | tuple) else [value]
         for tensor, each in zip(results, values, strict=False):
@@ -147,14 +164,33 @@ class _Recorder(TorchDispatchMode):
         return found
 
 
+class _Escapes(TorchFunctionMode):
+    """These calls read a tensor's numbers without an operator, so the trace would keep them."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._is_traced = recorder.is_traced
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, given = getattr(func, "__name__", ""), (*args, *(kwargs or {}).values())
+        if name in ("tolist", "numpy", "__array__") and self._is_traced(args[0]):
+            raise unknown(f"PyTorch's {name}")
+        lists = [x for x in given if isinstance(x, list | tuple)]
+        if name in ("tensor", "as_tensor", "asarray", "new_tensor") and self._is_traced(lists):
+            raise unknown(f"PyTorch's {name} on a list of values, in place of torch.stack")
+        return func(*args, **(kwargs or {}))
+
+
 def _recorded(name: str, args: Any, options: dict[str, Any], found: Any) -> Any:
-    if name == "_to_copy":
-        is_whole_number = not (found.is_floating_point() or found.dtype == torch.bool)
-        return (
-            args[0] != 0
-            if found.dtype == torch.bool
-            else args[0].astype(int if is_whole_number else float)
-        )
+    if name in ("_to_copy", "copy", "fill"):
+        value = whole(args[name != "_to_copy"]).copy()
+        if found.dtype == torch.bool:
+            return value != 0
+        return value.astype(float if found.is_floating_point() else int)
+    if name == "add" and found.dtype == torch.bool:
+        return np.logical_or(*args)
+    if name.startswith("bitwise") and found.dtype != torch.bool:
+        raise unknown(f"PyTorch's {name} on whole numbers")
     if name in ("_local_scalar_dense", "is_nonzero", "equal"):
         reason = "forward branches on a value, or turns one into a plain number"
         raise JobError(

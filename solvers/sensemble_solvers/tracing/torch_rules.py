@@ -9,7 +9,7 @@ import numpy as np
 
 from .operations import OPERATIONS, plus
 from .terms import called, unknown
-from .whole_functions import applied, even_extreme, log_add_exp, whole
+from .whole_functions import applied, even_extreme, log_add_exp
 from .wholes import Whole
 
 _Rule = Callable[..., Any]
@@ -32,6 +32,10 @@ def _along(x: Whole, dim: int, key: Any) -> Whole:
 
 def _slice(x: Whole, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Whole:
     return _along(x, dim, slice(start, None if end is None else min(end, x.shape[dim]), step))
+
+
+def _expand(x: Whole, size: Any, **_: Any) -> Whole:
+    return x.stretched(np.broadcast_shapes(x.shape, [1 if n < 0 else n for n in size]))
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
@@ -59,8 +63,10 @@ def _variance(x: Whole, dim: Any = None, correction: Any = None, keepdim: bool =
 
 
 def _norm(x: Whole, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    if ord == math.inf:
-        return np.max(abs(x), dim, keepdims=keepdim)
+    if math.isinf(ord):
+        return (np.max if ord > 0 else np.min)(abs(x), dim, keepdims=keepdim)
+    if ord == 0:
+        return np.sum(x != 0, dim, keepdims=keepdim)
     return np.sum(x * x if ord == 2 else abs(x) ** ord, dim, keepdims=keepdim) ** (1 / ord)
 
 
@@ -130,6 +136,7 @@ RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsq
 VIEWS: dict[str, _Rule] = {
     # The check of the derivatives refuses a detach that changes them.
     **dict.fromkeys(("alias", "detach", "lift_fresh"), lambda x: x),
+    "expand": _expand,
     "t": lambda x: x.T,
     "transpose": np.swapaxes,
     "permute": np.transpose,
@@ -147,8 +154,7 @@ RULES: dict[str, _Rule] = {
     **{name: _entrywise(operation) for name, operation in OPERATIONS.items()},
     **{name: _entrywise(OPERATIONS[ours]) for name, ours in _RENAMED.items()},
     **{name: _entrywise(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-    **dict.fromkeys(("clone", "expand"), lambda x, *_, **__: x.copy()),
-    **dict.fromkeys(("copy", "fill"), lambda _, value, *__: whole(value).copy()),
+    "clone": lambda x, **_: x.copy(),
     "zero": lambda _: 0.0,
     "add": lambda a, b, alpha=1: applied(plus, a, _times(alpha, b)),
     "sub": lambda a, b, alpha=1: a - _times(alpha, b),

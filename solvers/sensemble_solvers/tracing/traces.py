@@ -92,7 +92,13 @@ def require_same_derivatives(pullback: Pullback, traced: Traced, values: Values)
     weights = np.random.default_rng(1).normal(size=size)
     for time, point in _trial_points(values):
         with np.errstate(all="ignore"):
-            trial, (rates, gradient) = Trial(traced, time, point), pullback(time, point, weights)
+            try:
+                rates, gradient = pullback(time, point, weights)
+            except Exception as error:
+                text = str(error).partition("\n")[0].rstrip(".")[:200]
+                reason = f"differentiating the function raised {type(error).__name__}: {text}."
+                raise JobError("model", f"{reason} Write that part in another way.") from error
+            trial = Trial(traced, time, point)
             _require_close(trial.rates(), rates, 1e-3, 0.1, _OTHER_RATE)
             wanted = np.concatenate([np.ravel(gradient[name]) for name in point])
             _require_close(trial.gradient(weights), wanted, 1e-2, 0.1, _OTHER_DERIVATIVE)

@@ -12,7 +12,7 @@ from . import array_terms
 from .array_terms import blank, elementwise, is_old_matrix
 from .arrays import has_terms
 from .operations import OPERATIONS
-from .terms import Term, called, common_shape, unknown
+from .terms import Term, called, common_shape, is_truth, unknown
 from .wholes import Whole, entry_by_entry, operand, wrapped
 
 
@@ -152,6 +152,11 @@ def _roll(x: Whole, shift: Any, axis: Any = None) -> Any:
 
 
 def _diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if not n:
+        return x
+    given = (operand(part) for part in (prepend, x, append) if part is not None)
+    if all(is_truth(x) if isinstance(x, Term) else x.dtype == bool for x in given):
+        raise unknown("numpy.diff of comparisons")
     edge = list(np.shape(x))
     edge[axis] = 1
     parts = (whole(part) for part in (prepend, x, append) if part is not None)

@@ -15,7 +15,7 @@ from ..errors import JobError, quote
 from . import array_terms
 from .array_terms import is_sparse
 from .arrays import as_terms, has_terms
-from .terms import Holder, Term
+from .terms import Holder, Term, unknown
 
 KEEPS_WHOLE = ContextVar("keeps_whole", default=False)
 """Whether a new array, and a term times NumPy's array, is one of these."""
@@ -78,6 +78,8 @@ class Whole(NDArrayOperatorsMixin, Holder):
 
     def reshape(self, *shape: Any, order: str = "C") -> "Whole":
         own = array_terms.blank(self.shape).reshape(*shape).shape
+        if order not in "CF" and sum(length > 1 for length in self.shape) > 1:
+            raise unknown(f"the order {order!r} of an array's memory")
         if order == "F":
             return self.T.reshape(own[::-1]).T
         return _View(
@@ -93,6 +95,13 @@ class Whole(NDArrayOperatorsMixin, Holder):
             self,
             lambda x: array_terms.transpose(x, order.tolist()),
             lambda x: array_terms.transpose(x, order.argsort().tolist()),
+        )
+
+    def stretched(self, shape: tuple[int, ...]) -> "Whole":
+        return _View(
+            self,
+            lambda x: array_terms.broadcast_to(x, shape),
+            lambda x: array_terms.reshape(x, self.shape),
         )
 
     @property
