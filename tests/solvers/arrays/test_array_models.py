@@ -173,13 +173,23 @@ def test_the_kinks_of_a_large_array_are_resolved_without_events():
 
 @pytest.mark.parametrize(
     ("activation", "is_warned"),
-    [("where({0} > 0, {0}, expm1({0}))", False), ("({0} > 0)", True), ("floor{}", True)],
+    [("where({0} > 0, {0}, expm1({0}))", False), ("({0} > 0)", True), ("floor{}", True), ("atan2({}, -1)", True), ("atan2({}, 1)", False)],
 )
 def test_a_jump_within_a_large_array_earns_a_warning(activation, is_warned):
     from sensemble_solvers.analyses import lower
 
     job = {"model": layer(activation)[0], "time": {"end": 1}, "analysis": {"kind": "jacobian"}}
     assert bool(lower(sensemble.Job(**job)).equations.warnings) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [("t > a and t < a + 0.5", 0.5), ("relu(1 - abs(t - a))", 1), ("(t - a)^2 < 0.25", 1)],
+)
+def test_a_short_pulse_in_each_entry_of_a_large_array_is_found(pulse, area):
+    model = {"states": {"y": np.zeros(201)}, "constants": {"a": np.linspace(50, 51, 201)}}
+    job = {"model": model | {"equations": {"y": pulse}}, "time": {"end": 1000}, "solver": TIGHT}
+    assert_close(sensemble.run(job)["y"], np.full(201, area))
 
 
 @pytest.mark.slow

@@ -30,12 +30,14 @@ from ...symbolic.graph import (
     where,
 )
 from ...symbolic.intervals import larger, smaller
+from ...symbolic.numeric import THRESHOLDS
 from ..frame import Frame
 
 _EXPONENTIALS = frozenset({"exp", "expm1", "sinh", "cosh"})
 _FRONTS = frozenset({"tanh", "erf", "erfc", "ndtr", "atan", "sigmoid", "softplus"})
 _WAVES = frozenset({"sin", "cos"})
 _ALGEBRAIC = frozenset({"add", "subtract", "multiply", "divide", "negative", "pow", "sqrt"})
+_SWITCHES = frozenset({*THRESHOLDS, "abs", "sign", "minimum", "maximum"})
 _MOST_CHANGE = 8
 """Of a phase, and of an exponent or the argument of a front while that is near 0."""
 _MOST_HIDDEN = 1.5
@@ -48,6 +50,8 @@ _DEEPEST_TROUGH = 5
 _LOW_POWER, _HIGH_POWER = 4, 30
 _MOST_ALIASED = 10
 """In tolerances: what a wave may add in a step that spans more than one of its periods."""
+_BLUR = 16
+"""In units of the time's rounding: switches that are closer than this count as one."""
 _UNDERFLOW = 745
 _HOP = 1e-8
 """A step shorter than this share of the time so far may cross what could be a removable pole."""
@@ -63,7 +67,7 @@ def is_unresolved(
     found = {node: test for node in walk(rates.values()) if (test := tests.of(node)) is not ZERO}
     used = tests.conditions_of_use() if found else {}
     unresolved = dict.fromkeys(used.get(node, ZERO) & test for node, test in found.items())
-    return any_of(unresolved) | tests.is_aliased()
+    return any_of(unresolved) | tests.is_aliased() | tests.skips_a_pulse()
 
 
 class _Tests:
@@ -113,6 +117,31 @@ class _Tests:
             phase = _MOST_CHANGE * frame.rtol ** (1 / 8)
             found |= self._ripples(tangents(rates, seeds), map(frame.atol, states), phase)
         return found & self._can_shrink
+
+    def skips_a_pulse(self) -> Expr:
+        """No step stops at the switches of an array, so an entry may pass only one at a time."""
+        last, found, blur = dict[int, Expr](), ZERO, _BLUR * self._frame.slack
+        for gap in self._timed_gaps():
+            (low, high), near = self._stretch.values(gap), self._stretch.before(gap)
+            crosses, moment = near * gap < 0, LENGTH * near / (near - gap)
+            other = last.get(gap.size, -ONE)
+            is_second = crosses & (other >= 0) & (apply("abs", moment - other) > blur)
+            found |= anywhere(is_second | ((low < 0) & (high > 0) & (near * gap > 0)))
+            last[gap.size] = where(crosses, moment, other)
+        return found & (blur < LENGTH) & ~self._is_hop if last else ZERO
+
+    def _timed_gaps(self) -> list[Expr]:
+        """For each switch of an array that follows the time, what is 0 where it turns."""
+        gaps: dict[Expr, None] = {}
+        for node in walk(rate for rate in self._rates if rate.has_arrays):
+            if node.size == 1 or node.op not in _SWITCHES or node in self._in_hidden_layers:
+                continue
+            a, b = (*node.args, ZERO)[:2]
+            moving = sum(map(self._motion.moves, (a, b)))
+            is_level = moving == 1 or (moving and node.op in THRESHOLDS)
+            if is_level and b - a not in gaps and self._is_clock(node):
+                gaps[b if a is ZERO else a - b] = None
+        return list(gaps)
 
     def _ripples(self, rates: Sequence[Expr], tolerances: Iterable[Expr], phase: Expr) -> Expr:
         waves = self._fast_waves(rates, phase)

@@ -13,7 +13,7 @@ _STEPS = (*THRESHOLDS, "sign", "floor", "ceil")
 def warnings_of_jumps(roots: Sequence[tuple[str, Expr]], moved: Collection[Expr]) -> list[str]:
     """Each root comes with its field. `moved` has the symbols that have derivatives."""
     every = walk(root for _, root in roots)
-    if not any(node.op in EQUALITIES or _is_step_of_an_array(node) for node in every):
+    if not any(x.op in EQUALITIES or _is_step_of_an_array(x) or _has_cut(x) for x in every):
         return []
     found = (
         f"{field} {warning}"
@@ -67,6 +67,15 @@ def _is_step_of_an_array(node: Expr) -> bool:
     return node.size > 1 and _is_step(node)
 
 
+def _has_cut(node: Expr) -> bool:
+    is_angle = node.op == "atan2" and node.size > 1 and moves(node.args[0])
+    return is_angle and (node.args[1].number or 0) <= 0
+
+
+def _cuts_of_arrays(root: Expr) -> list[Expr]:
+    return [*filter(_has_cut, walk([root]))]
+
+
 def _jumps_of_arrays(root: Expr) -> list[Expr]:
     return _jumps(root, _is_step_of_an_array)
 
@@ -94,4 +103,6 @@ _UNSEEN_JUMPS = {
     " NaN, the derivatives miss the jump. Compare its argument, as in where(x > 0, log(x), 0).",
     _jumps_of_arrays: "compares or rounds the entries of a large array. If a value jumps there,"
     " the derivatives miss the jump. Smooth it with tanh, or write a kink with min, max or abs.",
+    _cuts_of_arrays: "takes atan2 of a large array. If a value jumps where an angle passes pi, the"
+    " derivatives miss the jump. Write the angle's sine and cosine as quotients, or use atan.",
 }
