@@ -1,5 +1,7 @@
 """`Model.from_torch`, against PyTorch's own values and derivatives."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -61,6 +63,15 @@ def test_a_network_as_it_is():
     with pytest.raises(JobError, match=r"dropout does in training mode. Call module.eval\(\)"):
         Model.from_torch(network, POINT)
     assert list(assert_as_torch(network.eval(), POINT).parameters)[:2] == ["p0_weight", "p0_bias"]
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_layer_that_is_used_twice_keeps_its_weights(is_tied):
+    layer, last = nn.Linear(6, 6), nn.Linear(6, 6)
+    last.weight = weight = layer.weight if is_tied else last.weight
+    before = [layer.weight, layer.bias, weight]
+    assert_as_torch(nn.Sequential(layer, nn.Tanh(), layer, last), POINT)
+    assert all(map(operator.is_, before, [layer.weight, layer.bias, last.weight]))
 
 
 def test_views_and_assignments():

@@ -34,15 +34,15 @@ def trace_torch(module: Any, states: Values, parameters: Values, taken: Collecti
     if both := next((name for name in buffers if name in taken), None):
         raise JobError("model", f"the buffer {both!r} has the name of another value. Rename one.")
     like = next(iter((own | buffers).values()), torch.zeros((), dtype=torch.float64))
-    takes_time = _takes_time(module)
+    takes_time, places = _takes_time(module), _places(module, own)
 
     def tensor(x: Any) -> Any:
         return torch.tensor(x, dtype=like.dtype, device=like.device)
 
     def rates(t: Any, y: Any, weights: dict[str, Any]) -> list[Any]:
-        names = (name for name, _ in module.named_parameters())
-        dotted, args = dict(zip(names, weights.values(), strict=True)), (t, y)[not takes_time :]
-        found = torch.func.functional_call(module, dotted, args)
+        dotted = {place: weights[name] for place, name in places.items()}
+        args = (t, y)[not takes_time :]
+        found = torch.func.functional_call(module, dotted, args, tie_weights=False)
         parts = list(found) if isinstance(found, list | tuple) else [found]
         if not all(map(torch.is_tensor, parts)):
             raise JobError("model", f"forward returns {type(found).__name__}. Return a tensor.")
@@ -81,6 +81,16 @@ def trace_torch(module: Any, states: Values, parameters: Values, taken: Collecti
     traced.constants.update(constants)
     require_same_derivatives(pullback, traced, {**states, **parameters})
     return traced
+
+
+def _places(module: Any, parameters: Values) -> dict[str, str]:
+    """Each attribute that holds one, once. PyTorch would not restore one that it set twice."""
+    names = {id(x): name for name, x in parameters.items()}
+    return {
+        place: names[id(x)]
+        for prefix, part in module.named_modules()
+        for place, x in part.named_parameters(prefix, recurse=False, remove_duplicate=False)
+    }
 
 
 def _takes_time(module: Any) -> bool:

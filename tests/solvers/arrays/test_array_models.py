@@ -173,7 +173,13 @@ def test_the_kinks_of_a_large_array_are_resolved_without_events():
 
 @pytest.mark.parametrize(
     ("activation", "is_warned"),
-    [("where({0} > 0, {0}, expm1({0}))", False), ("({0} > 0)", True), ("floor{}", True), ("atan2({}, -1)", True), ("atan2({}, 1)", False)],
+    [
+        ("where({0} > 0, {0}, expm1({0}))", False),
+        ("({0} > 0)", True),
+        ("floor{}", True),
+        ("atan2({}, -1)", True),
+        ("atan2({}, 1)", False),
+    ],
 )
 def test_a_jump_within_a_large_array_earns_a_warning(activation, is_warned):
     from sensemble_solvers.analyses import lower
