@@ -1,5 +1,7 @@
 """`Model.from_torch`, against PyTorch's own values and derivatives."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -63,6 +65,15 @@ def test_a_network_as_it_is():
     assert list(assert_as_torch(network.eval(), POINT).parameters)[:2] == ["p0_weight", "p0_bias"]
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_layer_that_is_used_twice_keeps_its_weights(is_tied):
+    layer, last = nn.Linear(6, 6), nn.Linear(6, 6)
+    last.weight = weight = layer.weight if is_tied else last.weight
+    before = [layer.weight, layer.bias, weight]
+    assert_as_torch(nn.Sequential(layer, nn.Tanh(), layer, last), POINT)
+    assert all(map(operator.is_, before, [layer.weight, layer.bias, last.weight]))
+
+
 def test_views_and_assignments():
     def rates(t, y):
         dy, (a, b) = torch.zeros_like(y), y.chunk(2)
@@ -77,13 +88,35 @@ def test_views_and_assignments():
     assert_as_torch(Rates(rates), POINT + 0.01, 0.3)
 
 
+def assigned(x, view, value):
+    view(x).copy_(value)
+    return x
+
+
+def test_a_stretched_view_truths_whole_numbers_and_odd_norms():
+    def rates(t, y):
+        wide = (first := y.new_zeros(1)).expand(6)
+        first += y[1]
+        cut = torch.zeros(6, dtype=torch.long).copy_(3 * y)
+        small = wide + ((y > 0) + (y > 1)) * y + cut * y + y.norm(p=-np.inf) + y.norm(p=0)
+        return y + 1e-6 * small
+
+    assert_as_torch(Rates(rates), POINT + np.arange(1, 7) / 100, 0.3)
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
         (lambda t, y: y.sort().values, "uses PyTorch's sort"),
         (lambda t, y: y if t > 1 else -y, "Use torch.where"),
         (lambda t, y: y * y.detach(), "detach"),
-        (lambda t, y: y * y.tolist()[0], "trial point"),
+        (lambda t, y: y * y.tolist()[0], "PyTorch's tolist"),
+        (lambda t, y: y * torch.from_numpy((y > 0).numpy()), "PyTorch's numpy"),
+        (lambda t, y: y + 1e-6 * torch.tensor([y[1]]), "torch.stack"),
+        (lambda t, y: y + assigned(torch.zeros(6, 6), torch.diagonal, 1e-6 * y)[0], "diagonal"),
+        (lambda t, y: y * assigned(torch.ones(6) > 0, lambda x: x[1:], y[1:] > 0), "torch.bool"),
+        (lambda t, y: y * (y.long() & 1), "whole numbers"),
+        (lambda t, y: y // 0.3, "floor_divide"),
         (lambda t, y: y[1:], r"RuntimeError.* It gets y of shape \(6,\)"),
     ],
 )
