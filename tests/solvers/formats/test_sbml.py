@@ -14,7 +14,7 @@ from tests.solvers.formats.sbml_models import sbml
 
 DECAY = {"species": {"S": 3}, "reactions": {"R": ("S", None, "cell*k*t*S", {"k": 0.5})}}
 CASES = sorted((DATA / "sbml").glob("0*"))
-NAMED = ("00748", "00941", "00952", "00985", "01142", "01174", "01520", "01592", "01779")
+NAMED = ("00748", "00941", "00952", "00985", "01142", "01174", "01261", "01520", "01592", "01779")
 SAMPLE = CASES[::25] + [case for case in CASES if case.name in NAMED]
 
 

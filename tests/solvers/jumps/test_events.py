@@ -195,3 +195,18 @@ def test_a_stiff_state_that_crosses_a_threshold_gives_the_right_derivative(way, 
         return np.cos(w * t), np.arccos(level + 0j) / w, np.cos(w * others["T"])
 
     way.check(model, [2, 3], exact, rtol=1e-5)
+
+
+def test_a_slow_crossing_of_a_product_that_is_also_a_rate():
+    """Rounded with its sum or apart, the product can lie on either side of the level."""
+    model = {"states": {"y": 1, "fired": 0}, "parameters": {"k": 0.01, "level": 1}}
+    model |= {
+        "equations": {"y": "k*y", "fired": 0},
+        "events": [{"when": "k*y > level", "set": {"fired": "t"}}],
+    }
+    levels = np.linspace(0.0101, 0.011, 2000)
+    result = sensemble.run(
+        {"model": model, "ensemble": {"values": {"level": levels}}, "time": {"end": 10}}
+    )
+    assert not result["status"].any()
+    np.testing.assert_allclose(result["y"][:, 0, 1], 100 * np.log(100 * levels), 1e-6)

@@ -66,6 +66,8 @@ class Evaluator:
         self._code, self._symbol, self._entry, self._history = code, symbol, entry, history
         self._elementary = Elementary(code)
         self.values: dict[Expr, Lanes] = {}
+        self.may_fuse = True
+        """Whether a product and a sum may be rounded as one. LLVM does so only in places."""
 
     def __call__(self, root: Expr) -> Lanes:
         return evaluate([root], self._leaf, self._operation, self.values)[0]
@@ -75,7 +77,7 @@ class Evaluator:
 
     def _operation(self, node: Expr, args: list[Lanes]) -> Lanes:
         if node.op in _ARITHMETIC:
-            with self._code.fusing(True):
+            with self._code.fusing(self.may_fuse):
                 return _ARITHMETIC[node.op](*args)
         if node.op in _TESTS:
             return self._code.where(_TESTS[node.op](*args), 1.0, 0.0)

@@ -46,6 +46,8 @@ class Program:
         self, env: Environment, once: Sequence[Write], each: Sequence[Write] = (), hot: bool = False
     ) -> None:
         self._env, self._is_hot, self._home = env, hot, dict[Expr, Any]()
+        self.may_fuse = hot or not env.problem.has_roots
+        """All that looks for a root or acts on one must agree on its side, to the last bit."""
         self._direct: dict[Expr, Sink] = {}
         """The contractions that are computed where they are wanted."""
         roots = (root for root, _ in (*once, *each))
@@ -154,6 +156,7 @@ class Program:
             return self._locate(call, node)[0].spread()
 
         compute = Evaluator(code, read, env.arguments.entry, env.history)
+        compute.may_fuse = self.may_fuse
 
         def fetch(nodes: Iterable[Expr]) -> None:
             for node in nodes:

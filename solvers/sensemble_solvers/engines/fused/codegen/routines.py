@@ -53,6 +53,10 @@ class Forward:
         first += [(root, sink) for root, (_, sink) in zip(more, beside, strict=True)]
         self._program = Program(env, first, self._stores(rewritten[len(once) :], each), hot)
 
+    def unfused(self) -> "Forward":
+        self._program.may_fuse = False
+        return self
+
     def _stores(self, roots: Sequence[Expr], like: Sequence[Expr]) -> list[Write]:
         def place(at: int) -> int:
             block, within = divmod(at, self._layers * self._rows)

@@ -6,10 +6,12 @@ from typing import TypeVar
 
 from ....problem import AT_REST, DUE, HALT, TIMER, Jumps
 from ....status import Status
+from ....symbolic.graph import Expr
 from ...control.roots import JumpControl, Scan, Search
 from ..codegen.arithmetic import LaneArithmetic
 from ..codegen.routines import Forward, refresh
 from ..codegen.system import System
+from ..ir.code import Array
 from ..ir.values import Lanes
 from ..steppers.dense_output import DenseOutput
 from .recording import Recorder
@@ -87,6 +89,9 @@ class EventHandler:
         for i in system.each_state():
             fourth[i] = dense.remainder(i)
 
+        def look(name: str, root: Expr, probe: Lanes) -> Array:
+            return Forward(env, name, [jumps.crossed, root], hot=True).unfused()(probe, point)
+
         def scan(now: Scan) -> Scan:
             arrays["length"][0] = width = now.probe - now.low
             share = width / (t_new - t)
@@ -95,12 +100,12 @@ class EventHandler:
             before = arrays["state_before"], arrays["slope_before"]
             dense.evaluate(now.low, system.each_state(), *before)
             dense.evaluate(now.probe, system.each_state(), point, arrays["slope"])
-            seen = Forward(env, "scan", [jumps.crossed, jumps.may_hide], hot=True)(now.probe, point)
+            seen = look("scan", jumps.may_hide, now.probe)
             return control.scan(now, t_new - t, seen[0].differs(0), seen[1].differs(0))
 
         def search(now: Search) -> Search:
             dense.evaluate(now.probe, system.each_state(), point, arrays["slope"])
-            seen = Forward(env, "watch", [jumps.crossed, jumps.ahead], hot=True)(now.probe, point)
+            seen = look("watch", jumps.ahead, now.probe)
             return control.search(now, t_new - t, seen[0].differs(0), seen[1])
 
         bracket = self._until_done(scan, control.begin_scan(t, t_new, lanes))
