@@ -95,8 +95,9 @@ def test_the_theophylline_tutorial(tutorial):
 
 @needs("petab-problems")
 @pytest.mark.slow
-def test_200_starts_reach_the_best_known_likelihood_of_boehm(tutorial):
-    pytest.importorskip("numpyro")
+def test_200_starts_reach_the_best_known_likelihood_of_boehm(tutorial, request):
+    numpyro = pytest.importorskip("numpyro")
+    request.addfinalizer(lambda: numpyro.enable_x64(False))  # The tutorial turns it on.
     scope = tutorial("boehm", *(DATA / "petab-problems").glob("Boehm*/*"))
     fit, best = scope["fit"], scope["best"]
     assert fit["loss"][best] == pytest.approx(138.22, abs=0.005)

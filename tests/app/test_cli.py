@@ -59,7 +59,10 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path, args, words):
 
 def test_engines():
     found = {engine["name"]: engine for engine in json.loads(command("engines", "--json").stdout)}
-    assert found["fused"]["methods"] == ["tsit5", "dop853", "taylor", "rodas4", "rodas5p"]
+    assert found["fused"]["methods"] == [
+        *("tsit5", "dop853", "taylor", "rodas4", "rodas5p"),
+        *("euler", "milstein", "sra1"),
+    ]
     assert found["diffrax"]["modes"] == ["forward", "adjoint"]
 
 

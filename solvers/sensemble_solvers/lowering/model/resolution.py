@@ -120,15 +120,17 @@ class _Tests:
 
     def skips_a_pulse(self) -> Expr:
         """No step stops at the switches of an array, so an entry may pass only one at a time."""
+        if not (gaps := self._timed_gaps()):
+            return ZERO
         last, found, blur = dict[int, Expr](), ZERO, _BLUR * self._frame.slack
-        for gap in self._timed_gaps():
+        for gap in gaps:
             (low, high), near = self._stretch.values(gap), self._stretch.before(gap)
             crosses, moment = near * gap < 0, LENGTH * near / (near - gap)
             other = last.get(gap.size, -ONE)
             is_second = crosses & (other >= 0) & (apply("abs", moment - other) > blur)
             found |= anywhere(is_second | ((low < 0) & (high > 0) & (near * gap > 0)))
             last[gap.size] = where(crosses, moment, other)
-        return found & (blur < LENGTH) & ~self._is_hop if last else ZERO
+        return found & (blur < LENGTH) & ~self._is_hop
 
     def _timed_gaps(self) -> list[Expr]:
         """For each switch of an array that follows the time, what is 0 where it turns."""
