@@ -33,6 +33,7 @@ PLOTS = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", PLOTS)
+@pytest.mark.slow
 def test_every_result_has_a_labelled_picture_a_summary_and_a_table(case, tmp_path):
     job, words = PLOTS[case]
     result = sensemble.run(job)

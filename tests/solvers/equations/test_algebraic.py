@@ -6,6 +6,8 @@ import pytest
 import sensemble
 from tests.jobs import TIGHT
 
+pytestmark = pytest.mark.slow
+
 ROOT = {
     "states": {"y": 4, "z": 30},
     "parameters": {"k": 0.5},

@@ -9,6 +9,8 @@ import sensemble
 from tests.jobs import TIGHT, one_state
 from tests.ways import Way
 
+pytestmark = pytest.mark.slow
+
 each_method = pytest.mark.parametrize(
     "forward", [Way("fused", "forward", m) for m in ("auto", "rodas5p")], ids=lambda w: w.method
 )

@@ -7,6 +7,8 @@ from scipy.special import lambertw
 import sensemble
 from tests.jobs import one_state
 
+pytestmark = pytest.mark.slow
+
 each_mode = pytest.mark.parametrize("mode", ["forward", "adjoint"])
 
 
@@ -189,7 +191,6 @@ def test_it_has_a_summary_and_a_picture(kind):
     assert result.plot().axes
 
 
-@pytest.mark.slow
 def test_a_field_and_the_limit_of_its_size():
     def ring(size):
         wave = np.cos(2 * np.pi * np.arange(size) / size)

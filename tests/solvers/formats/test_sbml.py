@@ -20,6 +20,7 @@ SAMPLE = CASES[::25] + [case for case in CASES if case.name in NAMED]
 
 @needs("sbml")
 @pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
+@pytest.mark.slow
 def test_a_sample_of_the_suite(case):
     verdict, details = judge(case)
     if UNSUPPORTED.keys() & tags_of(case):
@@ -96,6 +97,7 @@ def cascade(rounds, assignments, **options):
         ("x + a", {"reads_when_triggered": False, "persistent": False}, 0),
     ],
 )
+@pytest.mark.slow
 def test_an_event_runs_as_often_as_a_cascade_triggers_it(way, assignment, options, share):
     analysis = {"kind": "gradient", "mode": way.mode, "loss": {"sum": "y"}, "wrt": ["a", "T"]}
     solver = TIGHT | {"engine": way.engine, "method": way.method}

@@ -29,6 +29,7 @@ def test_many_bounces_between_steps_that_have_no_error_to_bound_them(way):
 
 
 @pytest.mark.parametrize("floor", [0, 1, 100])
+@pytest.mark.slow
 def test_bounces_that_close_in_on_a_time_end_with_a_status(way, floor):
     r = np.array([0.01, 0.3, 0.8, 0.97])
     found = way.run(ball(floor), [1, 100], {"r": r}, ["g"])

@@ -27,6 +27,7 @@ def counter(when, **parameters):
         ("mod(t, p) == p/2 and t < 2*p", [0.5, 1.5]),
     ],
 )
+@pytest.mark.slow
 def test_an_equality_of_the_time_fires_at_its_instants(way, when, multiples):
     def exact(t, p):
         past = [m * p for m in multiples if m * p.real <= t]

@@ -21,6 +21,7 @@ def after(t, start):
         "k*(5 - 3*(y - a)/abs(y - a))/8",
     ],
 )
+@pytest.mark.slow
 def test_a_rate_that_jumps_at_a_threshold(way, rate):
     model = one_state(rate, 0, k=0.9, a=1.0)
     way.check(model, [1, 3], lambda t, k, a: k * t - 0.75 * k * after(t, a / k), {"k": [0.2, 1.3]})
@@ -42,6 +43,7 @@ def test_a_rate_that_jumps_at_a_threshold(way, rate):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_kinks_and_jumps_as_accurate_as_smooth_rates(way, rate, exact):
     way.check(one_state(rate, 0, a=0.6), [0.3, 2.9], exact)
 
