@@ -23,14 +23,13 @@ from .symbolic.graph import (
     Expr,
     filled,
     fingerprint,
-    is_finite,
+    finite_or_zero,
     moves,
     size_of,
     symbol,
     symbols_like,
     twin,
     walk,
-    where,
 )
 from .symbolic.numeric import NOT_SMOOTH
 from .symbolic.past import HISTORY, HISTORY_SEED
@@ -281,7 +280,7 @@ class Problem:
             is_bounded = _is_polynomial(node) and unbounded.isdisjoint(node.args)
             if node.args and moves(node) and not is_bounded:
                 unbounded.add(node)
-        return {at: where(is_finite(x), x, 0) if x in unbounded else x for at, x in found.items()}
+        return {at: finite_or_zero(x) if x in unbounded else x for at, x in found.items()}
 
     @cached_property
     def linearised(self) -> tuple[Sequence[Expr], dict[tuple[int, int], int], Sequence[Expr]]:
@@ -293,7 +292,7 @@ class Problem:
             return list(entries.values()), dict(zip(entries, itertools.count())), by_time
         blocks, places = compressed_jacobian(self.rates, self.states)
         values, by_time = (
-            [where(is_finite(x), x, 0) for x in roots]
+            [finite_or_zero(x) for x in roots]
             for roots in (blocks, tangents(self.rates, {TIME: ONE}))
         )
         return filled(values, blocks), places, by_time

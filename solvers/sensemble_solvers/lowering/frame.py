@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..memo import cached_property
-from ..problem import DUE
+from ..problem import DUE, HALT
 from ..symbolic.graph import TIME, ZERO, Expr, apply, number, symbol
 
 NEVER = number(math.inf)
+STATUS = symbol("discrete", HALT)
+"""The variable through which an action ends a member."""
 
 
 class Action(NamedTuple):

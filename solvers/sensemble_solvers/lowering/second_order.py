@@ -24,6 +24,7 @@ from ..symbolic.graph import (
     apply,
     filled,
     is_zero,
+    largest,
     substitute,
     symbol,
     symbols_like,
@@ -105,8 +106,8 @@ def _length(moves: dict[Expr, Expr]) -> Expr:
     shares = [
         apply("abs", move) / apply("maximum", apply("abs", x), 1) for x, move in moves.items()
     ]
-    largest = (shaped.flat(shaped.extreme("maximum", shaped.shaped(x, (x.size,)))) for x in shares)
-    length = functools.reduce(functools.partial(apply, "maximum"), largest)
+    extremes = (shaped.flat(shaped.extreme("maximum", shaped.shaped(x, (x.size,)))) for x in shares)
+    length = largest(extremes)
     return apply("stop_gradient", where(is_zero(length), 1, length))
 
 

@@ -291,6 +291,18 @@ def is_finite(value: Expr) -> Expr:
     return apply("abs", value) < float("inf")
 
 
+def finite_or_zero(value: Expr) -> Expr:
+    return where(is_finite(value), value, 0)
+
+
+def stop_gradient(value: Expr) -> Expr:
+    return apply("stop_gradient", value)
+
+
+def largest(values: Iterable[Expr]) -> Expr:
+    return functools.reduce(functools.partial(apply, "maximum"), values)
+
+
 def moves(value: Expr) -> bool:
     """Whether it changes between jumps."""
     return "state" in value.kinds or "time" in value.kinds
@@ -363,6 +375,16 @@ def walk(roots: Iterable[Expr], known: Mapping[Expr, Any] | None = None) -> list
             else:
                 order.append(node)
     return order
+
+
+def reachable(first: Iterable[Value], following: Callable[[Value], Iterable[Value]]) -> set[Value]:
+    """Those, and all that follow from them in any number of steps. There may be circles."""
+    pending = list(found := set(first))
+    while pending:
+        more = set(following(pending.pop())) - found
+        found |= more
+        pending += more
+    return found
 
 
 def evaluate(

@@ -15,7 +15,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 from .derivatives import selection
 from .functions import rule_for
-from .graph import TIME, ZERO, Expr, apply, is_finite, is_zero, moves, symbols, walk, where
+from .graph import (
+    TIME,
+    ZERO,
+    Expr,
+    apply,
+    finite_or_zero,
+    is_zero,
+    moves,
+    symbols,
+    walk,
+    where,
+)
 
 _LINEAR = frozenset({"add", "subtract", "negative", "stop_gradient"})
 _Series = Callable[[int], Expr]
@@ -84,7 +95,7 @@ class _Expansion:
         else:
             slopes, own = self._slopes_of_logarithm(x, k), self.of(node)
             found = _sum(slopes[k - 1 - j] * own(j) for j in _newest_last(k, k - 1)) * (n * (1 / k))
-        return where(is_finite(found), found, 0)
+        return finite_or_zero(found)
 
     def _slopes_of_logarithm(self, x: Expr, count: int) -> list[Expr]:
         """The first coefficients of x'/x."""
@@ -132,4 +143,4 @@ def _unless_overflowing(denominator: Expr, found: Expr) -> Expr:
     """1/(1 + exp(x)) is flat once exp overflows."""
     parts = (node for node in walk([denominator]) if node.op != "pow" and node.op != "divide")
     may_overflow = any(getattr(rule_for(node), "overflows", False) for node in parts)
-    return where(is_finite(found), found, 0) if may_overflow else found
+    return finite_or_zero(found) if may_overflow else found

@@ -2,17 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from ...symbolic.graph import reachable
 from ...symbolic.linear import matching
 
 
 def reached(first: Collection[str], uses: Mapping[str, Collection[str]]) -> set[str]:
     """Those symbols, and all that their formulas use."""
-    found, pending = set(first), list(first)
-    while pending:
-        more = set(uses.get(pending.pop(), ())) - found
-        found |= more
-        pending += more
-    return found
+    return reachable(first, lambda symbol: uses.get(symbol, ()))
 
 
 def unknowns_of(rules: Sequence[set[str]], free: Sequence[str]) -> tuple[list[str | None], bool]:

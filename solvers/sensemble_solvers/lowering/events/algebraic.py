@@ -6,19 +6,26 @@ an iteration at the solution gives z the derivative of the implicit function, δ
 second one gives it the second derivative.
 """
 
-import functools
 from collections.abc import Mapping, Sequence
 
 from ...errors import JobError
-from ...problem import HALT
 from ...status import Status
 from ...symbolic.derivatives import sparse_jacobian, tangents
-from ...symbolic.graph import ONE, TIME, ZERO, Expr, apply, substitute, symbol, where
+from ...symbolic.graph import (
+    ONE,
+    TIME,
+    ZERO,
+    Expr,
+    apply,
+    largest,
+    stop_gradient,
+    substitute,
+    where,
+)
 from ...symbolic.linear import Factorisation, matching
-from ..frame import Action, Frame
+from ..frame import STATUS, Action, Frame
 from .triggers import STOPPED
 
-_HALT = symbol("discrete", HALT)
 _CLOSE = 0.01
 """In tolerances. A smaller correction is not made, lest it carry z back over a root just found."""
 _PATIENT_AFTER, _MOST_ITERATIONS = 12, 150
@@ -38,7 +45,7 @@ class Constraints:
         self._residuals = [listed[unknown_of.index(at)] for at in range(size)]
         entries = {(unknown_of[row], column): x for (row, column), x in entries.items()}
         self._exact = Factorisation(entries, size)
-        self._fixed = Factorisation({at: _fixed(x) for at, x in entries.items()}, size)
+        self._fixed = Factorisation({at: stop_gradient(x) for at, x in entries.items()}, size)
         self._left = frame.variable(ONE * _LAST_ITERATIONS)
         """How many more iterations must find z at the solution."""
         self._iterations, self._damping = frame.variable(ZERO), frame.variable(ONE)
@@ -65,14 +72,14 @@ class Constraints:
         """
         restart = {self._left: ONE * _LAST_ITERATIONS, self._iterations: ZERO, self._damping: ONE}
         first = [self._iteration(instant)]
-        if any(action.changes.get(_HALT) is STOPPED for action in actions):
+        if any(action.changes.get(STATUS) is STOPPED for action in actions):
             stops = self._frame.variable(ZERO)
-            first.append(Action(stops, {_HALT: STOPPED, stops: ZERO}, instant))
+            first.append(Action(stops, {STATUS: STOPPED, stops: ZERO}, instant))
 
         def followed(action: Action) -> Action:
             changes = {**action.changes, **restart}
-            if changes.get(_HALT) is STOPPED:
-                del changes[_HALT]
+            if changes.get(STATUS) is STOPPED:
+                del changes[STATUS]
                 changes[stops] = ONE
             return action if action.is_last else action._replace(changes=changes)
 
@@ -86,14 +93,18 @@ class Constraints:
         is_better = self._size(self._fixed.solve(substitute(self._residuals, trial))) < size
         is_there = size <= where(self._iterations < _PATIENT_AFTER, _CLOSE, 1)
         changes = {
-            z: where(is_there, z - (step - _fixed(step)), _fixed(where(is_better, trial[z], z)))
+            z: where(
+                is_there,
+                z - (step - stop_gradient(step)),
+                stop_gradient(where(is_better, trial[z], z)),
+            )
             for z, step in steps.items()
         }
         longer = apply("minimum", 4 * self._damping, 1)
         changes[self._damping] = where(is_better, longer, 0.25 * self._damping)
         changes[self._iterations] = self._iterations + 1
         changes[self._left] = self._left - is_there
-        changes[_HALT] = where(self._iterations < _MOST_ITERATIONS, 0, Status.INCONSISTENT)
+        changes[STATUS] = where(self._iterations < _MOST_ITERATIONS, 0, Status.INCONSISTENT)
         return Action(self._left > 0, changes, instant)
 
     def _size(self, steps: Sequence[Expr]) -> Expr:
@@ -102,11 +113,7 @@ class Constraints:
             apply("abs", step) / (frame.atol(z) + frame.rtol * apply("abs", z))
             for z, step in zip(self.states, steps, strict=True)
         )
-        return functools.reduce(functools.partial(apply, "maximum"), shares)
-
-
-def _fixed(x: Expr) -> Expr:
-    return apply("stop_gradient", x)
+        return largest(shares)
 
 
 def _of_higher_index(

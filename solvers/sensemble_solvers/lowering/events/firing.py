@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ...problem import HALT
 from ...status import Status
 from ...symbolic.graph import (
     ONE,
@@ -10,11 +9,10 @@ from ...symbolic.graph import (
     Expr,
     Substitution,
     apply,
-    symbol,
     walk,
     where,
 )
-from ..frame import Frame
+from ..frame import STATUS, Frame
 from .cells import Signs
 from .dynamics import Dynamics
 from .switches import Switch
@@ -25,8 +23,6 @@ from .triggers import (
     queue_lengths,
     triggered_event,
 )
-
-_HALT = symbol("discrete", HALT)
 
 
 def lower_triggers(
@@ -71,7 +67,7 @@ def count_firings(
     """
     has_turned = overflows = ZERO
     (stays_midway,) = afterwards([is_midway])
-    status = after.get(_HALT, _HALT)
+    status = after.get(STATUS, STATUS)
     for condition, pending, _, rules, memory, held, runs in triggers:
         (holds,) = afterwards([condition])
         if held:
@@ -94,7 +90,7 @@ def count_firings(
             if queue[1:]:  # The last place also stands for later runs that have its value.
                 overflows |= turns & (waiting >= len(queue)) & has_changed(queue[-1], value)
         has_turned |= turns
-    afterwards.replace(_HALT, where(overflows, Status.TOO_MANY_EVENTS, status))
+    afterwards.replace(STATUS, where(overflows, Status.TOO_MANY_EVENTS, status))
     return has_turned
 
 

@@ -24,13 +24,12 @@ from ...symbolic.graph import (
     all_of,
     any_of,
     apply,
-    symbol,
     symbols,
     twin,
     walk,
     where,
 )
-from ..frame import NEVER, Action, Frame
+from ..frame import NEVER, STATUS, Action, Frame
 from . import crossings, roots
 from .algebraic import Constraints
 from .breakpoints import Marks, Pieces
@@ -45,8 +44,6 @@ from .triggers import (
     after_solving,
     by_priority,
 )
-
-_HALT = symbol("discrete", HALT)
 
 
 class Extras(NamedTuple):
@@ -142,8 +139,8 @@ def lower_jumps(
     has_turned = count_firings(after, afterwards, triggers, is_scheduled, is_midway, is_busy)
     rest.after_jump(after, afterwards, due)
     states = afterwards(dynamics.states)
-    can_stop = any(action.changes.get(_HALT) is STOPPED for action in actions)
-    is_last = apply("equal", *afterwards([_HALT]), STOPPED) if can_stop else ZERO
+    can_stop = any(action.changes.get(STATUS) is STOPPED for action in actions)
+    is_last = apply("equal", *afterwards([STATUS]), STOPPED) if can_stop else ZERO
     for flag in (flag for action in actions if action.is_last for flag in action.changes):
         is_last |= after[flag] > flag
     if moment is not ZERO:

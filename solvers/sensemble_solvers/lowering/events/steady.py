@@ -11,10 +11,10 @@ lies in J's null space, along which the states and their derivatives keep their 
 import functools
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ...memo import cached_property
-from ...problem import AT_REST, ENDLESS, HALT
+from ...problem import AT_REST, ENDLESS
 from ...status import Status
 from ...symbolic import intervals
 from ...symbolic.bounds import LENGTH
@@ -28,16 +28,16 @@ from ...symbolic.graph import (
     any_of,
     apply,
     evaluate,
-    is_finite,
+    finite_or_zero,
     is_zero,
-    symbol,
+    largest,
+    stop_gradient,
     where,
 )
 from ...symbolic.intervals import Interval
 from ...symbolic.linear import Factorisation
-from ..frame import NEVER, Action, Frame
+from ..frame import NEVER, STATUS, Action, Frame
 
-_HALT = symbol("discrete", HALT)
 _FIRST_LOOK = 30
 """In lifetimes of the fastest mode."""
 _LATER, _LATER_IF_NEAR = 8, 2
@@ -70,9 +70,9 @@ class Settling:
         self._y = y = [state for state, rate in rates.items() if rate is not ZERO]
         self._f, self._mass = [rates[x] for x in y], [x not in algebraic for x in y]
         found = sparse_jacobian(self._f, y)
-        self._jacobian = {at: _fixed(_finite(x)) for at, x in found.items()}
+        self._jacobian = {at: stop_gradient(finite_or_zero(x)) for at, x in found.items()}
         self._elapsed = TIME - frame.start
-        self._shift = 0.25 * frame.rounding**0.75 * _largest([self._speed, 1 / self._elapsed])
+        self._shift = 0.25 * frame.rounding**0.75 * largest([self._speed, 1 / self._elapsed])
         share = apply("maximum", frame.rtol, apply("sqrt", frame.rounding))
         self._near = [_NEAR * (frame.atol(x) + share * _abs(x)) for x in y]
 
@@ -85,7 +85,7 @@ class Settling:
         frame, y, alarm = self._frame, self._y, self._frame.alarm
         first = apply("minimum", _FIRST_LOOK / self._speed, 1)
         soonest = 64 * frame.slack_at(frame.start)
-        frame.first_values[alarm.index] = frame.start + _largest([first, soonest])
+        frame.first_values[alarm.index] = frame.start + largest([first, soonest])
         seen, done = [frame.variable(x) for x in y], frame.variable(ZERO)
         rough = self._newton.solve(self._f)
         steps = self._filtered(self._filtered(rough))
@@ -100,11 +100,11 @@ class Settling:
         changes = {alarm: where(polishes, alarm, later), done: done + polishes}
         changes |= zip(seen, y, strict=True)
         for x, step, is_absent in zip(y, steps, self._is_absent, strict=True):
-            changes[x] = where(polishes, x + (step - where(is_absent, _fixed(step), 0)), x)
+            changes[x] = where(polishes, x + (step - where(is_absent, stop_gradient(step), 0)), x)
         ending = where(self._lacks_derivative(), Status.NOT_STEADY, AT_REST)
         going = where(self._elapsed < ENDLESS / (2 * _LATER), Status.OK, Status.NOT_STEADY)
         is_over = done >= _ITERATIONS - 1
-        changes[_HALT] = where(is_over, ending, going)
+        changes[STATUS] = where(is_over, ending, going)
         changes[alarm] = where(is_over, NEVER, changes[alarm])
         return frame.timed(alarm, changes, ZERO)
 
@@ -118,7 +118,7 @@ class Settling:
             elif row < column and (column, row) in jacobian and (mass[row] or mass[column]):
                 loop = _abs(entry * jacobian[column, row])
                 speeds.append(apply("sqrt", loop) if mass[row] and mass[column] else loop)
-        return _largest(speeds)
+        return largest(speeds)
 
     def _shifted(
         self, jacobian: Mapping[tuple[int, int], Expr], shift: Expr
@@ -130,11 +130,13 @@ class Settling:
 
     @cached_property
     def _newton(self) -> Factorisation:
-        return Factorisation(self._shifted(self._jacobian, _fixed(self._shift)), len(self._y))
+        return Factorisation(
+            self._shifted(self._jacobian, stop_gradient(self._shift)), len(self._y)
+        )
 
     def _neutral(self, x: Sequence[Expr]) -> list[Expr]:
         """The part that lies in the null space."""
-        shift = _fixed(self._shift)
+        shift = stop_gradient(self._shift)
         return self._newton.solve([shift * a * m for a, m in zip(x, self._mass, strict=True)])
 
     def _filtered(self, x: Sequence[Expr]) -> list[Expr]:
@@ -215,9 +217,9 @@ class Settling:
         """
         wrt = enumerate(self._wrt)
         seeds = {p: (1 + at * 0.618034 % 1) * where(p, p, _SEED_AT_ZERO) for at, p in wrt}
-        starts = map(_finite, tangents(list(self._initial.values()), seeds))
+        starts = map(finite_or_zero, tangents(list(self._initial.values()), seeds))
         seeds |= zip(self._initial, starts, strict=True)
-        pushes = [_finite(push) for push in tangents(self._f, seeds)]
+        pushes = [finite_or_zero(push) for push in tangents(self._f, seeds)]
         if all(push is ZERO for push in pushes):
             return ZERO
         drifts = self._neutral(self._neutral(self._neutral(pushes)))
@@ -233,19 +235,9 @@ class Settling:
         for (row, column), entry in self._jacobian.items():
             found[row] += _LEAST_DRIFT * _abs(entry * seeds[self._y[column]])
         steps = zip(self._y, self._filtered(self._newton.solve(pushes)), strict=True)
-        left = tangents(self._f, {**seeds, **{y: _fixed(seeds[y] + step) for y, step in steps}})
+        left = tangents(
+            self._f, {**seeds, **{y: stop_gradient(seeds[y] + step) for y, step in steps}}
+        )
         for (row, column), entry in sparse_jacobian(left, self._y).items():
-            found[row] += _abs(_finite(entry)) * self._near[column]
+            found[row] += _abs(finite_or_zero(entry)) * self._near[column]
         return found
-
-
-def _finite(x: Expr) -> Expr:
-    return x if x is ZERO else where(is_finite(x), x, 0)
-
-
-def _fixed(x: Expr) -> Expr:
-    return apply("stop_gradient", x)
-
-
-def _largest(values: Iterable[Expr]) -> Expr:
-    return functools.reduce(functools.partial(apply, "maximum"), values)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...problem import HALT
 from ...spec.model_parts import EventRules
 from ...status import Status
 from ...symbolic.graph import (
@@ -20,16 +19,14 @@ from ...symbolic.graph import (
     is_finite,
     moves,
     number,
-    symbol,
     walk,
     where,
 )
-from ..frame import NEVER, Action, Frame
+from ..frame import NEVER, STATUS, Action, Frame
 from .pending import PendingRuns
 from .switches import Switch
 
 STOPPED = number(Status.STOPPED)
-_HALT = symbol("discrete", HALT)
 _LEAST_COUNTED_RATIO = 0.01
 """So that it takes several intervals, and not one long pause, to make a run look endless."""
 _QUEUED_STATES, _SHORTEST_QUEUE, _LONGEST_QUEUE = 32, 2, 16
@@ -45,7 +42,7 @@ class Effect(NamedTuple):
 
     @property
     def changes(self) -> dict[Expr, Expr]:
-        return {**self.assignments, **({_HALT: STOPPED} if self.stops else {})}
+        return {**self.assignments, **({STATUS: STOPPED} if self.stops else {})}
 
 
 class Trigger(NamedTuple):
@@ -173,5 +170,5 @@ def _chatter_watch(frame: Frame) -> dict[Expr, Expr]:
         last_time: TIME,
         last_interval: interval,
         shrinkage: shrunk,
-        _HALT: where(chatters, Status.TOO_MANY_EVENTS, 0),
+        STATUS: where(chatters, Status.TOO_MANY_EVENTS, 0),
     }

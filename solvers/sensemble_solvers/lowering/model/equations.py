@@ -11,7 +11,7 @@ from ...formats.disk_cache import kept
 from ...problem import Objective, Problem
 from ...symbolic import shaped
 from ...symbolic.bounds import Motion
-from ...symbolic.graph import ZERO, Expr, apply, filled, symbol, walk, where
+from ...symbolic.graph import ZERO, Expr, apply, filled, reachable, symbol, walk, where
 from ...symbolic.linear import TooDenseError
 from ...symbolic.parser import Source, names_in, parse
 from ...symbolic.shaped import Shape
@@ -341,9 +341,4 @@ def _reached(dynamics: Dynamics, wrt: Sequence[Expr]) -> set[Expr]:
         for node in walk(pair):
             if not node.args:
                 readers.setdefault(node, []).append(state)
-    pending, reached = list(wrt), set(wrt)
-    while pending:
-        more = set(readers.get(pending.pop(), ())) - reached
-        reached |= more
-        pending += more
-    return reached
+    return reachable(wrt, lambda leaf: readers.get(leaf, ()))

@@ -41,9 +41,9 @@ def lower_noise(outline: Outline, scope: Scope, frame: Frame) -> Noise | None:
 
 def _commute(sources: Sequence[Source]) -> bool:
     """Equal functions need not be equal graphs, so they are compared at random points."""
-    reads = [set(walk(source.values())) for source in sources]
     if len(sources) ** 2 > 1000 * _MOST_PAIRS:
         return False
+    reads = [set(walk(source.values())) for source in sources]
     pairs = [
         (sources[j], sources[k])
         for j, k in itertools.combinations(range(len(sources)), 2)

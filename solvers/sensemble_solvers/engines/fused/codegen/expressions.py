@@ -98,16 +98,9 @@ class Evaluator:
         return self._elementary.from_library(node.op, *args)
 
     def _rank(self, x: Lanes, first: Lanes, count: Lanes) -> Lanes:
-        code = self._code
-        low, high = code.variable(code.number(0)), code.variable(count)
-        with code.loop() as go_on_if:
-            is_open = low.value < high.value
-            go_on_if(is_open.any())
-            middle = (0.5 * (low.value + high.value)).intrinsic("floor")
-            is_passed = self._entry(first + middle) <= x
-            low.update(is_open & is_passed, middle + 1)
-            high.update(is_open & ~is_passed, middle)
-        return low.value
+        return self._code.bisect(
+            self._code.number(0), count, lambda at: self._entry(first + at) <= x
+        )
 
 
 def _is_product(node: Expr) -> bool:

@@ -112,15 +112,11 @@ class History:
 
     def _piece(self, time: Lanes, now: Lanes) -> Lanes:
         code, ring, latest = self.code, self.marks, time + self._slack(time, now)
-        low, high = code.variable(ring.oldest), code.variable(ring.count.value)
-        with code.loop() as go_on_if:
-            is_open = low.value < high.value
-            go_on_if(is_open.any())
-            middle = (0.5 * (low.value + high.value)).intrinsic("floor")
-            is_passed = ring.read(ring.address(middle), MARK_TIME) <= latest
-            low.update(is_open & is_passed, middle + 1)
-            high.update(is_open & ~is_passed, middle)
-        return low.value + (time - time)
+
+        def is_passed(index: Lanes) -> Lanes:
+            return ring.read(ring.address(index), MARK_TIME) <= latest
+
+        return code.bisect(ring.oldest, ring.count.value, is_passed) + (time - time)
 
     def _locate(self, time: Lanes, now: Lanes, first: Lanes, stop: Lanes, reader: int) -> Lanes:
         code, oldest, count = self.code, self.segments.oldest, self.segments.count.value

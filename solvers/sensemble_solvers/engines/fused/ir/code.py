@@ -238,6 +238,18 @@ class Code(ABC):
         yield go_on_if
         self.write(f"br label %{top}\n{after}:")
 
+    def bisect(self, start: Lanes, stop: Lanes, passes: Callable[[Lanes], Lanes]) -> Lanes:
+        """In each lane, the first place from `start` that fails, or `stop`. Places are reals."""
+        low, high = self.variable(start), self.variable(stop)
+        with self.loop() as go_on_if:
+            is_open = low.value < high.value
+            go_on_if(is_open.any())
+            middle = (0.5 * (low.value + high.value)).intrinsic("floor")
+            is_passed = passes(middle)
+            low.update(is_open & is_passed, middle + 1)
+            high.update(is_open & ~is_passed, middle)
+        return low.value
+
     def count(self, start: Index, stop: Index, step: int = 1) -> Iterator[Lanes]:
         """A loop in the generated code: the body of the `for` is written once."""
         counter = self.variable(self.index(start))

@@ -5,8 +5,8 @@ from typing import Any
 
 from ....errors import JobError, quote
 from ....symbolic.derivatives import tangents
-from ....symbolic.formulas import Name, named
-from ....symbolic.graph import ONE, ZERO, Expr, as_expr, substitute, walk
+from ....symbolic.formulas import Formula, named
+from ....symbolic.graph import ONE, ZERO, Expr, as_expr, reachable, substitute, walk
 from ..draft import Draft
 from .mathml import Meaning, Translator
 
@@ -31,13 +31,10 @@ def solution(math: Translator, rule: Any, symbol: str, meaning: Meaning) -> Expr
 
 def require_unread_guesses(draft: Draft, names: Collection[str]) -> None:
     """Until Newton's method has run, the first values of those states are only guesses."""
-    pending = [x for name, x in draft.states.items() if name not in names]
-    pending += [x for name, x in draft.definitions.items() if not name.startswith("initial")]
-    read: set[str] = set()
-    while pending:
-        more = {x.text for x in walk([as_expr(pending.pop())]) if isinstance(x, Name)} - read
-        read |= more
-        pending += [draft.definitions[name] for name in more if name in draft.definitions]
+    roots = [x for name, x in draft.states.items() if name not in names]
+    roots += [x for name, x in draft.definitions.items() if not name.startswith("initial")]
+    first = (name for root in roots for name in Formula(as_expr(root)).names())
+    read = reachable(first, lambda name: Formula(as_expr(draft.definitions.get(name, 0))).names())
     if name := next((name for name in names if f"initial({name})" in read), None):
         raise JobError(
             draft.source_field,

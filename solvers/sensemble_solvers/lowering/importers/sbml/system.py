@@ -132,7 +132,7 @@ class System:
             return self.math.graph(symbols.rated[symbol], meaning)
         if symbol in symbols.static:
             return 0
-        if symbol in (*symbols.assigned, *symbols.solved, *symbols.reactions):
+        if symbol in symbols.assigned or symbol in symbols.solved or symbol in symbols.reactions:
             reason = f"rateOf cannot take {quote(symbol)}, which a formula assigns. Write its rate."
             raise JobError(symbols.field, reason)
         if symbol not in symbols.species:
