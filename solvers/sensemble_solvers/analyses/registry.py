@@ -18,6 +18,7 @@ _KINDS = {
     "fit": "fit:Fit",
     "shared fit": "fit.shared:SharedFit",
     "profile": "profile:Profile",
+    "population_fit": "population.fit:PopulationFit",
     "bands": "pooled.bands:Bands",
     "sobol": "pooled.sensitivity:Sobol",
     "morris": "pooled.sensitivity:Morris",

@@ -35,14 +35,17 @@ Kind = Literal[
     "bands",
     "fit",
     "profile",
+    "population_fit",
+    "vpc",
 ]
 
 _Terms = Annotated[list[Expression], Field(min_length=1, max_length=limits.NAMES)]
 _TERM: TypeAdapter[Any] = TypeAdapter(Expression)
 _TERMS: TypeAdapter[Any] = TypeAdapter(_Terms)
 
+_FITS = ("fit", "profile", "population_fit")
 _KINDS_TAKING = {
-    "wrt": ("jacobian", "vjp", "gradient", "hessian", "local", "fit", "profile"),
+    "wrt": ("jacobian", "vjp", "gradient", "hessian", "local", *_FITS),
     "shared": ("vjp", "gradient", "hessian", "fit"),
     "direction": ("hessian",),
     "cotangent": ("vjp", "hessian"),
@@ -50,7 +53,10 @@ _KINDS_TAKING = {
     "data": ("gradient", "hessian", "fit", "profile"),
     "confidence": ("sobol", "morris", "dgsm", "profile"),
     "quantiles": ("bands",),
-} | dict.fromkeys(("bounds", "scale", "max_iterations", "priors"), ("fit", "profile"))
+    "priors": ("fit", "profile"),
+    "approximation": ("population_fit",),
+    "errors": ("population_fit",),
+} | dict.fromkeys(("bounds", "scale", "max_iterations"), _FITS)
 
 
 def _terms(value: Any) -> Any:
@@ -140,7 +146,7 @@ class Analysis(Spec):
         description="For each member: trajectories only, their Jacobian, its product with a"
         " cotangent, a loss with its gradient or Hessian, normalised local sensitivities, or a"
         " fit. For the whole ensemble: Sobol indices, Morris effects, derivative-based measures,"
-        " bands, or the profiles of the best fit.",
+        " bands, the profiles of the best fit, a population fit, or a visual predictive check.",
     )
     wrt: NamesOrNone | None = Field(
         default=None,
@@ -191,6 +197,14 @@ class Analysis(Spec):
     )
     priors: bool | None = Field(
         default=None, description="Whether a PEtab fit adds the problem's priors. Default: no."
+    )
+    approximation: Literal["foce", "laplace"] | None = Field(
+        default=None,
+        description="For population_fit. Default: laplace if some data are censored, else foce.",
+    )
+    errors: Literal["hessian", "sandwich", "none"] | None = Field(
+        default=None,
+        description="Where population_fit takes its standard errors from. Default: hessian.",
     )
     confidence: _Share | None = Field(
         default=None,

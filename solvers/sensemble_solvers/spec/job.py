@@ -12,6 +12,7 @@ from .caption import Caption
 from .ensemble import Ensemble
 from .messages import to_job_error
 from .model import Model
+from .population import Population
 from .solver import Solver
 from .sources import Petab, Records
 from .table_file import FromFile
@@ -57,6 +58,9 @@ class Job(Caption):
     records: Records | None = Field(
         default=None, description="Each subject's doses, times, data and covariates."
     )
+    population: Population | None = Field(
+        default=None, description="Random effects and residual error, to draw or to estimate."
+    )
     petab: Petab = Field(default=None, description="A PEtab problem, in place of model and time.")
     warnings: list[Annotated[str, Field(max_length=1000)]] = Field(
         default_factory=list,
@@ -98,6 +102,7 @@ class Job(Caption):
             own |= {
                 "time": time.end is not None or time.save is not None or time.start or time.steady,
                 "records": self.records,
+                "population": self.population,
             }
             if doubled := next((field for field, is_given in own.items() if is_given), None):
                 raise JobError(doubled, "the PEtab problem has its own. Leave it out.")
@@ -106,6 +111,13 @@ class Job(Caption):
             raise JobError("analysis.priors", "only PEtab has priors. Add yours to the loss.")
         if "model" not in self.model_fields_set:
             raise JobError("model", "it is missing. Add it.")
+        if analysis.kind in ("population_fit", "vpc"):
+            needed: dict[str, Any] = {"records": self.records, "population": self.population}
+            needed["population.observation"] = self.population and self.population.observation
+            if lacking := next((field for field, part in needed.items() if not part), None):
+                raise JobError(
+                    lacking, f"it is missing, and kind {analysis.kind} needs it. Add it."
+                )
         has_times = self.records or "analysis.data" in self.links
         if time.steady and self.records:
             raise JobError("time.steady", "records have their own times. Leave it out.")
