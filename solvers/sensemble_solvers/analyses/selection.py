@@ -29,7 +29,7 @@ def select(task: Task, rows: NDArray[Any], transfers: devices.Transfers) -> Task
     if not task.layout.is_plain:
         return task
     origin, schedule, settings = task.origin, task.schedule, task.settings
-    subjects = origin.subjects and replace(origin.subjects, times=origin.subjects.times[rows])
+    subjects = origin.subjects and origin.subjects.of(rows)
     return replace(
         task,
         schedule=replace(schedule, save=schedule.save[rows])

@@ -55,8 +55,20 @@ class Study(NamedTuple):
     """The header of each column that is not one of NONMEM's own."""
     table: Table
 
+    def column(self, name: str) -> Any:
+        """For each row. It is NaN where there is no value, and for DV where MDV is 1."""
+        if (header := self.table.match([name]).get(name)) is None:
+            return np.full(len(self.times), np.nan)
+        if name == "CMT":
+            is_empty = [cell is None for cell in self.table.cells(header)]
+            return np.where(is_empty, np.nan, self.data[name])
+        values = self.table.numbers(header, may_lack=True)
+        return np.where(self.is_missing, np.nan, values) if name == "DV" else values
 
-def read_study(records: Records, states: Mapping[str, str], rounding: float, start: float) -> Study:
+
+def read_study(
+    records: Records, states: Mapping[str, str], rounding: float, start: float, reads_cmt: bool
+) -> Study:
     """`states` has what a dose adds to, for each name that CMT may give."""
     assert records.rows
     table = _without_comments(records.rows, records.row_numbers)
@@ -64,6 +76,10 @@ def read_study(records: Records, states: Mapping[str, str], rounding: float, sta
     for row, label in enumerate(reader.ids):
         subjects.setdefault(label, Subject()).rows.append(row)
     others = {header: header for header in table.columns if header not in reader.headers.values()}
+    if reads_cmt:
+        others["CMT"] = "CMT"
+        table.columns.pop(reader.headers.get("CMT", ""), None)
+        table.columns["CMT"] = reader.data()["CMT"]
     keys = list(zip(*(table.columns[header] for header in others), reader.ids, strict=True))
     for subject in subjects.values():
         reader.fill(subject, keys, rounding, max(abs(start), -reader.times.min()))

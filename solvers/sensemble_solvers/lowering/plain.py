@@ -30,7 +30,7 @@ def lower_plain(
     members = lower_members(None if given.links else given.ensemble, declared.shapes, operands)
     dtype = members.dtype if given.solver.dtype == "auto" else given.solver.dtype
     job = given if given.links else plain_job(given, dtype)
-    job, members, origin = expand(job, members, dtype, is_fit)
+    job, members, origin = expand(job, members, dtype, is_fit, given.analysis.kind)
     rows = members.size if origin.layout.is_plain else origin.layout.count
     named = {
         name: operands.resolve(each, f"analysis.data.{name}")

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import sensemble
+from sensemble_solvers.analyses import lower
+from sensemble_solvers.analyses.selection import select
+from sensemble_solvers.devices import Transfers
 from sensemble_solvers.formats.job_file import read_job_file
 from tests.jobs import ROOT, TIGHT, one_state
 from tests.public_data import DATA, needs
@@ -189,3 +192,27 @@ def test_refusals(column, value, words):
     given = [{"TIME": 0, "AMT": 1, column: value}, {"TIME": 1}]
     with pytest.raises(sensemble.JobError, match=words):
         sensemble.run({"model": MODEL, "records": {"rows": given}})
+
+
+@pytest.mark.parametrize("rule", [None, "next", "linear"])
+def test_an_output_reads_the_columns_of_its_own_row(rule):
+    records = rows("""
+        TIME AMT cmt DVID
+        0 8 1 .
+        1 . 2 1
+        1 . 3 1
+        1 . 2 2
+        2 . 3 2
+    """) | {"covariates": rule}
+    model = one_state(0, 0) | {"definitions": {"seen": "where(CMT == 2, y, -y) * DVID"}}
+    result = sensemble.run({"model": model, "records": records, "outputs": ["seen"]})
+    assert (result["y"].ravel().tolist(), result.warnings) == ([8, -8, 16, -16], [])
+
+
+def test_the_columns_at_the_observations_follow_a_selection():
+    records = rows("ID TIME DV MDV cens\n1 1 5 0 1\n1 2 6 1 .\n2 1 7 0 0")
+    task = lower(sensemble.Job(model=MODEL, records=records))
+    seen = select(task, np.array([1, 0, 1]), Transfers()).origin.subjects.observed
+    np.testing.assert_equal(seen("DV"), [[7, np.nan], [5, np.nan], [7, np.nan]])
+    np.testing.assert_equal(seen("CENS")[:, 0], [0, 1, 0])
+    assert np.isnan(seen("LIMIT")).all()

@@ -6,8 +6,10 @@ from ..ensemble.members import Members
 from .origin import Origin
 
 
-def expand(job: Job, members: Members, dtype: str, is_fit: bool) -> tuple[Job, Members, Origin]:
-    """Each form's module is loaded only for a job that has it."""
+def expand(
+    job: Job, members: Members, dtype: str, is_fit: bool, kind: str
+) -> tuple[Job, Members, Origin]:
+    """Each form's module is loaded only for a job that has it. `kind` is the one that was given."""
     if links := job.links:
         raise JobError(
             links[0],
@@ -22,7 +24,7 @@ def expand(job: Job, members: Members, dtype: str, is_fit: bool) -> tuple[Job, M
     if job.records:
         from .records import expand_records
 
-        job, members, origin = expand_records(job, members, dtype)
+        job, members, origin = expand_records(job, members, dtype, kind)
     if job.model.sbml_text is not None:
         from .sbml.expansion import expand_sbml
 

@@ -14,10 +14,15 @@ from ..ensemble.members import Members
 from ..schedule import ROUNDING
 from .origin import Origin
 from .subjects import Subjects
-from .usage import names_used
+from .usage import names_read_between_saves, names_used
+
+_CENSORING = ("CENS", "LIMIT")
+_KINDS_THAT_CENSOR = ("population_fit", "vpc")
 
 
-def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members, Origin]:
+def expand_records(
+    job: Job, members: Members, dtype: str, kind: str
+) -> tuple[Job, Members, Origin]:
     assert job.records
     states = {name: name for name in job.model.states}
     parameters = settable = list(job.model.parameters)
@@ -28,7 +33,9 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
         settable = [*parameters, *(name for name in names.settable if name not in states)]
     if job.time.save is not None:
         raise JobError("time.save", "the records give each subject its times. Leave it out.")
-    study = read_study(job.records, states, ROUNDING[dtype], job.time.start)
+    used, in_model = names_used(job), names_used(job, with_loss=False)
+    reads_cmt = "CMT" in in_model - {*settable, *states, *job.model.definitions}
+    study = read_study(job.records, states, ROUNDING[dtype], job.time.start, reads_cmt)
     subjects = list(study.subjects.values())
     if not any(subject.samples for subject in subjects):
         raise JobError("records", "no row is an observation. Add rows with EVID 0.")
@@ -41,11 +48,12 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
             [np.pad(row, (0, width - len(row)), constant_values=np.nan) for row in rows]
         )
 
-    used = names_used(job)
-    columns = study.data | _observed(study, used - names_used(job, with_loss=False) - {*settable})
-    others = {header: header for header in study.others if header not in columns}
+    columns = {n: values for n, values in study.data.items() if n not in study.others}
+    columns |= _observed(study, used - in_model - {*settable})
+    censoring = {*study.table.match(_CENSORING if kind in _KINDS_THAT_CENSOR else ()).values()}
+    others = {h: h for h in study.others if h not in {*columns, *censoring - used}}
     taken = {*states, *members.names}
-    rule = job.records.covariates or "previous"
+    rule: str = job.records.covariates or "previous"
     covariates, warnings = _covariates(study._replace(others=others), settable, used, taken, rule)
     warnings += [
         f"records: the rows of ID {quote(label)} are not together, and are taken as one subject."
@@ -53,9 +61,11 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
         if subject.rows[-1] - subject.rows[0] >= len(subject.rows)
     ][:1]
     curves = {n: own for n, own in covariates.items() if any(np.ptp(values) for values in own)}
-    if curves and not job.records.covariates:
+    moving = names_read_between_saves(job) | {*(settable if job.model.sbml_text else ())}
+    rules = {name: rule if name in moving else "previous" for name in curves}
+    if (changing := next((n for n in curves if n in moving), None)) and not job.records.covariates:
         warnings.append(
-            f"records: {quote(next(iter(curves)))} changes within a subject. Between rows it holds"
+            f"records: {quote(changing)} changes within a subject. Between rows it holds"
             " its previous value, where NONMEM takes the next. Set records.covariates to previous,"
             " next or linear."
         )
@@ -72,7 +82,7 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
     if end is not None and end >= np.nanmax(padded(lambda s: study.times[s.rows])):
         end = max(end, float(np.nanmax(saves)))
     parts = {
-        "model": _with_covariates(job, study, constants, curves, rule),
+        "model": _with_covariates(job, study, constants, rules),
         "time": job.time.model_copy(update={"start": float(start), "save": saves, "end": end}),
     }
     analysis: dict[str, Any] = {}
@@ -85,7 +95,9 @@ def expand_records(job: Job, members: Members, dtype: str) -> tuple[Job, Members
         analysis["wrt"] = wrt + varied if wrt or varied or shared else None
     parts["analysis"] = job.analysis.model_copy(update=analysis)
     times = padded(lambda subject: study.times[subject.rows])
-    origin = Origin(own=constants, subjects=Subjects(study, times, curves, rule), warnings=warnings)
+    rows = np.nan_to_num(padded(lambda subject: subject.rows), nan=-1).astype(int)
+    own = Subjects(study, times, curves, rules, rows)
+    origin = Origin(own=constants, subjects=own, warnings=warnings)
     return job.model_copy(update=parts), members, origin
 
 
@@ -154,7 +166,7 @@ def _without_gaps(values: Any, clock: Any, rule: str) -> Any:
 
 
 def _with_covariates(
-    job: Job, study: Study, constants: dict[str, Any], curves: dict[str, Any], rule: str
+    job: Job, study: Study, constants: dict[str, Any], curves: dict[str, str]
 ) -> Any:
     """With stand-ins for the doses and the curves, whose numbers are each subject's own."""
     model, zero = job.model, np.zeros(1)
@@ -163,14 +175,13 @@ def _with_covariates(
         Dose.model_construct(state=y, amount=0.0, at=job.time.start, count=0.0)
         for y in sorted(dosed)
     ]
-    curve = Input.model_construct(times=zero, values=zero)
-    if rule != "linear":
-        curve = curve.model_copy(update={"interpolation": "previous"})
+    line = Input.model_construct(times=zero, values=zero)
+    steps = line.model_copy(update={"interpolation": "previous"})
     parameters = {n: v for n, v in model.parameters.items() if n not in curves}
     return model.model_copy(
         update={
             "parameters": parameters | {n: 0.0 for n in constants if n not in parameters},
-            "inputs": model.inputs | dict.fromkeys(curves, curve),
+            "inputs": model.inputs | {n: line if curves[n] == "linear" else steps for n in curves},
             "doses": [*model.doses, *doses],
         }
     )
