@@ -35,6 +35,13 @@ _AXES |= dict.fromkeys(("mean", "std", "variance", "count"), _CELL)
 _AXES |= dict.fromkeys(("quantiles", "quantile_error"), (*_CELL, "quantile"))
 _AXES |= dict.fromkeys((*_WITH_INTERVALS, "mu", "sigma"), (*_CELL, "column"))
 _AXES |= {f"{name}_interval": (*_CELL, "column", "bound") for name in _WITH_INTERVALS}
+_AXES |= dict.fromkeys(("dv", "cens", "pred", "ipred", "iwres", "cwres"), ("member", "time"))
+_AXES |= dict.fromkeys(("eta", "eta_error"), ("member", "random"))
+_AXES |= dict.fromkeys(("theta", "theta_error"), ("wrt",)) | {"theta_covariance": ("wrt", "by")}
+_AXES |= dict.fromkeys(("omega", "omega_error"), ("random", "random_by"))
+_AXES["shrinkage"] = ("random",)
+SECOND_AXES = {"by": "wrt", "random_by": "random"}
+"""A square matrix's second axis has a name of its own, and the labels of its first."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class Labels(Record):
     shapes: dict[str, list[int]] = field(default_factory=dict)
     """Of the model's arrays."""
     interval_end: list[str] = field(default_factory=list)
+    random: list[str] = field(default_factory=list)
+    """A population's random effects."""
 
     @property
     def entry(self) -> Sequence[str]:
@@ -74,10 +83,9 @@ class Labels(Record):
         return EntryLabels(self.shared, self.shapes)
 
     def __getitem__(self, name: str) -> Any:
-        """`by` is a Hessian's second axis of `wrt`."""
         if name == "entry":
             return self.entry
-        return super().__getitem__("wrt" if name == "by" else name)
+        return super().__getitem__(SECOND_AXES.get(name, name))
 
 
 def parts_along(labels: Labels, axis: str) -> list[Part]:
@@ -170,6 +178,8 @@ def facts_of(result: ResultData) -> dict[str, Any]:
 
 def axes_of(name: str, ndim: int) -> tuple[str, ...]:
     """The names of the axes of the result's array `name`."""
+    if not ndim:
+        return ()
     if name == "t":
         return ("member", "time")[-ndim:]
     return _AXES.get(name) or ("member", *(f"{name}_{axis}" for axis in range(1, ndim)))

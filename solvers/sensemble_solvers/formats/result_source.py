@@ -45,4 +45,4 @@ class Source:
 
 def is_shared(name: str, shape: Sequence[int]) -> bool:
     """Whether the array has no member axis."""
-    return axes_of(name, len(shape))[0] != "member"
+    return axes_of(name, len(shape))[:1] != ("member",)

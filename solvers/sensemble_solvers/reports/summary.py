@@ -67,7 +67,7 @@ def _body(result: ResultData, here: dict[str, Any]) -> list[Block]:
         return _fit(result, {n: as_numpy(here[n]) for n in ("loss", "ending")})
     size = len(here["status"])
     rows = np.arange(min(size, _MOST_MEMBERS))
-    own = (n for n, a in here.items() if n == "t" or axes_of(n, len(a.shape))[0] == "member")
+    own = (n for n, a in here.items() if n == "t" or "member" in axes_of(n, len(a.shape)))
     arrays = {name: rows_of(result, name, rows) for name in own}
     blocks = [block for member in range(len(rows)) for block in _member(result, arrays, member)]
     blocks += [f"... and {size - len(rows):,} more members."] * (size > len(rows))
