@@ -40,6 +40,12 @@ _AXES |= dict.fromkeys(("eta", "eta_error"), ("member", "random"))
 _AXES |= dict.fromkeys(("theta", "theta_error"), ("wrt",)) | {"theta_covariance": ("wrt", "by")}
 _AXES |= dict.fromkeys(("omega", "omega_error"), ("random", "random_by"))
 _AXES["shrinkage"] = ("random",)
+_AXES |= dict.fromkeys(("bin_time", "bin_count", "stratum"), ("bin",))
+_AXES |= dict.fromkeys(("bin_edges", "limits"), ("bin", "bound"))
+_AXES |= dict.fromkeys(("point_time", "point_value", "point_bin"), ("observation",))
+_CHECKED = {"quantiles": ("bin", "quantile"), "below": ("bin",), "above": ("bin",)}
+_AXES |= {f"{x}_{n}": axes for n, axes in _CHECKED.items() for x in ("observed", "simulated")}
+_AXES |= {f"simulated_{name}_interval": (*axes, "bound") for name, axes in _CHECKED.items()}
 SECOND_AXES = {"by": "wrt", "random_by": "random"}
 """A square matrix's second axis has a name of its own, and the labels of its first."""
 
@@ -76,6 +82,9 @@ class Labels(Record):
     interval_end: list[str] = field(default_factory=list)
     random: list[str] = field(default_factory=list)
     """A population's random effects."""
+    stratum: list[str] = field(default_factory=list)
+    plotted: list[str] = field(default_factory=list)
+    """What a predictive check has across, and upward."""
 
     @property
     def entry(self) -> Sequence[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import xarray
 
 from ..devices import as_numpy
-from ..result_data import NAMED_AXES, Labels, ResultData, axes_of, parts_along
+from ..result_data import NAMED_AXES, SECOND_AXES, Labels, ResultData, axes_of, parts_along
 
 _Variable = tuple[tuple[str, ...], Any]
 
@@ -32,9 +32,11 @@ def dataset_of(result: ResultData) -> Dataset:
     variables = {name: (axes_of(name, array.ndim), array) for name, array in arrays.items()}
     axes = {axis for names, _ in variables.values() for axis in names}
     coordinates = {axis: labels[axis] for axis in labels if axis in axes}
-    coordinates |= {axis: list(labels[axis]) for axis in ("entry", "by") if axis in axes}
+    coordinates |= {axis: list(labels[axis]) for axis in ("entry", *SECOND_AXES) if axis in axes}
     if "t" in variables:
         coordinates["time" if arrays["t"].ndim == 1 else "t"] = variables.pop("t")
+    if "stratum" in variables:
+        coordinates["stratum"] = ("bin", [labels.stratum[at] for at in variables.pop("stratum")[1]])
     taken = {*variables, *coordinates, *axes}
     for name, variable in [*variables.items()] if labels.shapes else ():
         for own, view in _views(variable, labels):

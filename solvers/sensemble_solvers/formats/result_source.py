@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .. import devices
@@ -33,12 +34,16 @@ class Source:
         )
 
     def pieces(self, name: str, numbers: int) -> Iterator[NDArray[Any]]:
-        """The array cut along its first axis, about `numbers` entries at a time."""
+        """The array cut along its first axis, about `numbers` entries at a time.
+
+        A scalar comes as an array of one entry.
+        """
         shape = self.layout[name][0]
         rows = max(1, numbers // max(1, math.prod(shape[1:])))
         for block in self.blocks([name]):
-            for first in range(0, len(block[name]), rows):
-                yield block[name][first : first + rows]
+            array = np.atleast_1d(block[name])
+            for first in range(0, len(array), rows):
+                yield array[first : first + rows]
             if is_shared(name, shape):
                 return
 

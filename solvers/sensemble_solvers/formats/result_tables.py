@@ -21,12 +21,15 @@ from numpy.typing import NDArray
 from pyarrow import csv, parquet
 
 from ..array_labels import EntryLabels
-from ..result_data import axes_of
+from ..result_data import SECOND_AXES, axes_of
 from .result_source import Source, is_shared
 from .sink import Sink
 
 _ROW_AXES = ("member", "time", "output")
-_POOLED_ROW_AXES = ("time", "output", "column", "quantile")
+_POOLED_ROW_AXES = ("bin", "time", "output", "column", "quantile")
+_OWN_ROW_AXES = ("wrt", "random", "observation")
+"""An array that starts with one of these has rows of its own."""
+_CODES = ("method", "ending", "interval_end", "stratum")
 _MOST_SPREAD = 256
 """Entries of the model's arrays that become columns."""
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -65,15 +68,19 @@ def tables(source: Source, cells: int = _CELLS_AT_ONCE) -> Iterator[Any]:
     layout, facts = source.layout, source.facts
     labels = {"member": source.span} | facts["labels"]
     labels["entry"] = EntryLabels(labels.get("shared", ()), labels.get("shapes", {}))
-    labels["by"] = labels["wrt"]
+    labels |= {second: labels.get(axis, []) for second, axis in SECOND_AXES.items()}
     if profile := next((s for n, (s, _) in layout.items() if n.startswith("profile_")), None):
         labels["point"] = list(range(profile[1]))
+    for name, (shape, _) in layout.items():
+        if axes_of(name, len(shape))[:1] == ("bin",):
+            labels["bin"] = list(range(shape[0]))
     wide = [a for a in ("wrt", "column") if sum("[" in x for x in labels[a]) > _MOST_SPREAD]
     sections: dict[tuple[str, ...], list[str]] = {(): []}
     for name, (shape, _) in layout.items():
         axes = axes_of(name, len(shape))
-        is_apart = axes[-1] in (*wide, "entry", "by") and axes[0] != "time"
-        is_apart |= axes[0] == "wrt"
+        is_apart = bool(axes) and (
+            axes[0] in _OWN_ROW_AXES or (axes[-1] in (*wide, "entry", "by") and axes[0] != "time")
+        )
         if name == "covariance" and math.prod(shape[1:]) <= _MOST_SPREAD:
             is_apart = False
         times = ["t"] * ("time" in axes and "t" in layout)
@@ -137,7 +144,7 @@ def _boxes(grid: dict[str, int], rows: int) -> Iterator[dict[str, slice]]:
 def _table(arrays: dict[str, NDArray[Any]], grid: dict[str, int], labels: dict[str, Any]) -> Any:
     def spread(array: NDArray[Any], axes: tuple[str, ...]) -> NDArray[Any]:
         shape = [length if axis in axes else 1 for axis, length in grid.items()]
-        return np.broadcast_to(array.reshape(shape), tuple(grid.values())).ravel()
+        return np.broadcast_to(np.reshape(array, shape), tuple(grid.values())).ravel()
 
     columns = {}
     for axis, length in grid.items():
@@ -147,13 +154,13 @@ def _table(arrays: dict[str, NDArray[Any]], grid: dict[str, int], labels: dict[s
             columns["t"] = spread(arrays["t"], axes_of("t", arrays["t"].ndim))
     for name, array in arrays.items():
         axes = axes_of(name, array.ndim)
-        if axes[-1] == "by" and "by" not in grid:
+        if axes[-1:] == ("by",) and "by" not in grid:
             for (i, a), (j, b) in itertools.product(enumerate(labels["wrt"]), repeat=2):
                 columns[f"{name}[{a}, {b}]"] = spread(array[:, i, j], axes)
-        elif axes[-1] not in grid:
+        elif axes and axes[-1] not in grid:
             for at, label in enumerate(labels[axes[-1]]):
                 columns[f"{name}[{label}]"] = spread(array[..., at], axes)
-        elif name in ("method", "ending", "interval_end"):
+        elif name in _CODES:
             columns[name] = pa.array(labels[name]).take(spread(array, axes))
         elif name != "t":
             columns[name] = spread(array, axes)

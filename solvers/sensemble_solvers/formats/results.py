@@ -73,15 +73,15 @@ def read_npz(file: IO[bytes]) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
 def write_json(source: Source) -> Iterator[bytes]:
     sink = Sink()
     sink.write(json.dumps(source.facts)[:-1].encode() + b', "arrays": {')
-    for position, name in enumerate(source.layout):
-        sink.write(f'{", " if position else ""}"{name}": ['.encode())
+    for position, (name, (shape, _)) in enumerate(source.layout.items()):
+        sink.write(f'{", " if position else ""}"{name}": {"[" if shape else ""}'.encode())
         for at, piece in enumerate(source.pieces(name, _NUMBERS_AT_ONCE)):
             sink.write(b"," if at else b"")
             for text in _json_entries(piece):
                 sink.write(text.encode())
                 if sink.pending >= _BYTES_AT_ONCE // 16:
                     yield sink.drain()
-        sink.write(b"]")
+        sink.write(b"]" if shape else b"")
     yield sink.drain() + b"}}\n"
 
 

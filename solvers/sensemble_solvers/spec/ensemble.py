@@ -4,11 +4,15 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PlainSerializer, PlainValidator, StrictInt, TypeAdapter, model_validator
 
 from .. import limits
+from ..errors import quote, suggest
 from .arrays import ArrayOrId, Column, Tensor, Vector, to_lists
 from .base import MemberCount, Names, Number, Positive, Reference, Seed, Spec, chosen_by, refusal
+from .correlation import Correlation, correlation_matrix
 from .table_file import File
 
 
@@ -66,7 +70,7 @@ class Distribution(Spec):
 
 
 class Sample(Spec):
-    """Members drawn from independent distributions."""
+    """Members drawn from distributions."""
 
     size: MemberCount = Field(description="The number of members.", examples=[1024])
     method: Literal["sobol", "lhs", "random"] = Field(
@@ -80,6 +84,33 @@ class Sample(Spec):
         description="A distribution for each column.",
         examples=[{"rho": {"uniform": [0, 21]}}],
     )
+    correlation: Correlation = Field(
+        default=None,
+        description="Pairs as in {a: {b: 0.5}}, or a matrix in the order of distributions. They are"
+        " those of the normal numbers behind the columns. Default: independent columns.",
+    )
+
+    @property
+    def correlated(self) -> tuple[list[str], NDArray[Any]]:
+        """The columns that have a correlation with another, and the matrix of just those."""
+        names = list(self.distributions)
+        if not isinstance(given := self.correlation, list):
+            listed = {name for a, others in (given or {}).items() for name in (a, *others)}
+            if unknown := min(listed.difference(names), default=None):
+                reason = f"{quote(unknown)} is not drawn here. {suggest(unknown, names)}"
+                raise refusal(reason, "correlation")
+            names = [name for name in names if name in listed]
+        if len(names) > limits.CORRELATED_COLUMNS:
+            reason = f"it has {len(names):,} columns and the limit is {limits.CORRELATED_COLUMNS}."
+            raise refusal(f"{reason} Draw them yourself, and give them as values.", "correlation")
+        matrix = correlation_matrix(given, names) if names else np.eye(0)
+        places = np.flatnonzero(np.count_nonzero(matrix, axis=1) > 1)
+        return [names[at] for at in places], matrix[np.ix_(places, places)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _ = self.correlated
+        return self
 
 
 _VECTOR: TypeAdapter[Any] = TypeAdapter(Vector)
@@ -157,7 +188,9 @@ class Ensemble(Spec):
         default=None, description="A label for each member, which the result repeats."
     )
     replicates: Annotated[int, Field(ge=1, le=limits.MEMBERS)] = Field(
-        default=1, description="Each member so many times in a row, each with noise of its own."
+        default=1,
+        description="Each member so many times in a row, each with noise and random effects of its"
+        " own. For vpc, the number of simulated studies, by default 500.",
     )
 
     @property

@@ -130,7 +130,9 @@ def result_of(store: Store, row: JobRow) -> Result:
 
     def whole(name: str) -> NDArray[Any]:
         source = source_of(store, row, name, members)
-        return np.concatenate([*source.pieces(name, _NUMBERS_AT_ONCE)])
+        return np.concatenate([*source.pieces(name, _NUMBERS_AT_ONCE)]).reshape(
+            source.layout[name][0]
+        )
 
     def pick(name: str, rows: NDArray[Any]) -> NDArray[Any]:
         shape, dtype = row.summary["layout"][name]

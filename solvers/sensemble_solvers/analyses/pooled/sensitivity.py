@@ -41,6 +41,13 @@ def _sample_of(job: Job) -> Sample:
             f"kind {job.analysis.kind} makes its own members. Raise ensemble.sample.size instead."
         )
         raise JobError("ensemble.replicates", reason)
+    if names := job.ensemble.sample.correlated[0]:
+        raise JobError(
+            "ensemble.sample.correlation",
+            f"kind {job.analysis.kind} needs independent columns, and {names[0]!r} is correlated"
+            " with another. Remove the correlation, or write those columns in the model as"
+            " functions of independent ones.",
+        )
     return job.ensemble.sample
 
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from ... import devices, limits
 from ...errors import JobError
-from ...spec import Ensemble
+from ...spec import Ensemble, Sample
 from ...spec.arrays import precision_of
 from ...spec.ensemble import axis_length
 from ...symbolic.shaped import Shape
 from ..arrays import Operands, require_shape
 from ..model.entries import expanded
 from . import grids
+from .points import Copula
 from .samples import Recipe, sample_recipe
 
 
@@ -52,13 +53,13 @@ def lower_members(
     """`shapes` are those of the model's arrays, whose names stand for their entries."""
     members = _each_once(ensemble, shapes, operands)
     return (
-        _replicated(members, ensemble.replicates)
+        replicated(members, ensemble.replicates)
         if ensemble and ensemble.replicates > 1
         else members
     )
 
 
-def _replicated(once: Members, count: int) -> Members:
+def replicated(once: Members, count: int) -> Members:
     if (size := once.size * count) > limits.MEMBERS:
         reason = f"they make {size:,} members and the limit is {limits.MEMBERS:,}. Use fewer."
         raise JobError("ensemble.replicates", reason)
@@ -132,7 +133,8 @@ def _with_columns(ensemble: Ensemble, shapes: Mapping[str, Shape], operands: Ope
         if len(drawn) > limits.NAMES:
             reason = f"it draws {len(drawn):,} entries and the limit is {limits.NAMES:,}."
             raise JobError(field, f"{reason} Draw them yourself, and give them as values.")
-        recipe = sample_recipe(sample.model_copy(update={"distributions": drawn}))
+        copula = _copula(sample, list(drawn), shapes)
+        recipe = sample_recipe(sample.model_copy(update={"distributions": drawn}), copula=copula)
         return Members(sample.size, list(drawn), field, recipe=recipe)
     names = expanded(ensemble.columns or [], shapes, "ensemble.columns")
     table = operands.resolve(ensemble.tensor, "ensemble.tensor")
@@ -141,6 +143,15 @@ def _with_columns(ensemble: Ensemble, shapes: Mapping[str, Shape], operands: Ope
         raise JobError("ensemble.tensor", "it has no rows. Give at least one member.")
     require_shape(table, "ensemble.tensor", {"member": size, "column": len(names)})
     return _listed(names, "ensemble.columns", [table], [ensemble.tensor])
+
+
+def _copula(sample: Sample, columns: list[str], shapes: Mapping[str, Shape]) -> Copula | None:
+    names, matrix = sample.correlated
+    if array := next((name for name in names if shapes.get(name)), None):
+        reason = f"{array!r} is an array. Give its entries their own distributions, and name those."
+        raise JobError("ensemble.sample.correlation", reason)
+    labels = expanded(names, shapes, "ensemble.sample.correlation")
+    return Copula(tuple(map(columns.index, labels)), np.linalg.cholesky(matrix)) if names else None
 
 
 def _column(name: str, given: Any, shape: Shape, operands: Operands) -> Any:

@@ -1,22 +1,35 @@
 """Points in the unit cube, any stretch of which is made without the rest."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...memo import cached_property
 from ...spec import Sample
+from .normals import correlated, normal_quantiles
 
 _SOBOL_BITS = 30
 _DIGIT_BITS = 5  # Wider digits mean fewer look-ups, but larger tables to copy to a device.
 
 
+class Copula(NamedTuple):
+    """Gaussian: some columns are functions of normal numbers, which are correlated."""
+
+    columns: tuple[int, ...]
+    factor: NDArray[Any]
+    """Cholesky's, of their correlations."""
+
+
 class Points:
     """Point n belongs to replicate n % `replicates`. Replicates are independent of each other."""
 
-    def __init__(self, sample: Sample, dimensions: int, replicates: int) -> None:
+    def __init__(
+        self, sample: Sample, dimensions: int, replicates: int, copula: Copula | None = None
+    ) -> None:
+        """Only a Latin hypercube takes its correlations here."""
+        self._copula = copula
         self._sample, self._dimensions, self._replicates = sample, dimensions, replicates
         self._each = -(-sample.size // replicates)
 
@@ -42,7 +55,14 @@ class Points:
 
         engines = (qmc.LatinHypercube(self._dimensions, rng=each) for each in self._generators())
         cubes = np.stack([engine.random(self._each) for engine in engines], axis=1)
-        return cubes.reshape(-1, self._dimensions)
+        points = cubes.reshape(-1, self._dimensions)
+        if self._copula:
+            # Iman and Conover (1982): new ranks alone, so each column keeps a point in each stratum.
+            columns, factor = self._copula
+            normals = correlated(normal_quantiles(np, points[:, columns]), factor)
+            for column, own in zip(columns, normals.T, strict=True):
+                points[own.argsort(), column] = np.sort(points[:, column])
+        return points
 
     @cached_property
     def _sobol_tables(self) -> NDArray[Any]:

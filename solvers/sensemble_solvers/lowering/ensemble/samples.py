@@ -1,7 +1,6 @@
 """Samples, and the designs of the sensitivity analyses, in which each point is several members."""
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...spec import Distribution, Sample
-from .points import Points
+from .normals import correlated, normal_quantiles, special
+from .points import Copula, Points
 
 REPLICATES = 8
 """Quasi-random points are not independent, so a design has whole samples that are."""
@@ -32,17 +32,21 @@ def members_for_each_point(design: str | None, columns: int) -> int:
     return len(_switches(design, columns))
 
 
-def sample_recipe(sample: Sample, design: str | None = None) -> Callable[[slice], Recipe]:
+def sample_recipe(
+    sample: Sample, design: str | None = None, copula: Copula | None = None
+) -> Callable[[slice], Recipe]:
     """`design` is the kind of the analysis, if it has one."""
     families, numbers = zip(*map(family_of, sample.distributions.values()), strict=True)
     dimensions = len(families) * (2 if design == "sobol" else 1)
-    points = Points(sample, dimensions, REPLICATES if design else 1)
+    points = Points(sample, dimensions, REPLICATES if design else 1, copula)
+    joined, factor = copula if copula and sample.method != "lhs" else ((), np.eye(0))
     each = members_for_each_point(design, len(families))
 
     def recipe(span: slice) -> Recipe:
         (first, skipped), size = divmod(span.start, each), span.stop - span.start
         levels, source = points.source(first, -(-(skipped + size) // each))
-        return Recipe(_maker(levels, families, design, skipped, size), [np.array(numbers), source])
+        make = _maker(levels, families, joined, design, skipped, size)
+        return Recipe(make, [np.array(numbers), source, factor])
 
     return recipe
 
@@ -64,6 +68,7 @@ def _switches(design: str | None, columns: int) -> NDArray[Any]:
 def _maker(
     levels_of: Callable[..., Any],
     families: tuple[str, ...],
+    joined: tuple[int, ...],
     design: str | None,
     skipped: int,
     size: int,
@@ -72,10 +77,16 @@ def _maker(
     switches = _switches(design, columns)
     each = len(switches)
 
-    def make(xp: Any, first: Any, numbers: Any, source: Any) -> Any:
+    def make(xp: Any, first: Any, numbers: Any, source: Any, factor: Any) -> Any:
         def values(levels: Any) -> Any:
-            own = zip(families, numbers, levels.T, strict=True)
-            return xp.stack([_quantiles(xp, *column) for column in own], axis=1)
+            normals = {}
+            if joined:
+                mixed = correlated(normal_quantiles(xp, levels[:, np.array(joined)]), factor)
+                normals = dict(zip(joined, mixed.T, strict=True))
+            own = enumerate(zip(families, numbers, levels.T, strict=True))
+            return xp.stack(
+                [_quantiles(xp, *column, normals.get(at)) for at, column in own], axis=1
+            )
 
         levels = levels_of(xp, first // each + xp.arange(-(-(skipped + size) // each)), source)
         if each == 1:
@@ -87,13 +98,13 @@ def _maker(
     return make
 
 
-def _quantiles(xp: Any, family: str, numbers: Any, levels: Any) -> Any:
+def _quantiles(xp: Any, family: str, numbers: Any, levels: Any, normals: Any) -> Any:
+    """A correlated column has `normals`, which take the place of its `levels`."""
     a, b = numbers
+    if family.endswith("normal"):
+        normal = a + b * (normal_quantiles(xp, levels) if normals is None else normals)
+        return normal if family == "normal" else xp.exp(normal)
+    levels = levels if normals is None else special(xp).ndtr(normals)
     if family == "uniform":
         return a + (b - a) * levels
-    if family == "loguniform":
-        return xp.clip(xp.exp(xp.log(a) + (xp.log(b) - xp.log(a)) * levels), a, b)
-    special = importlib.import_module("scipy.special" if xp is np else "jax.scipy.special")
-    # A Sobol point can be exactly 0, whose quantile is infinite.
-    normal = a + b * special.ndtri(xp.maximum(levels, 2.0**-32))
-    return normal if family == "normal" else xp.exp(normal)
+    return xp.clip(xp.exp(xp.log(a) + (xp.log(b) - xp.log(a)) * levels), a, b)
