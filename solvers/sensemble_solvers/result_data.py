@@ -46,6 +46,8 @@ _AXES |= dict.fromkeys(("point_time", "point_value", "point_bin"), ("observation
 _CHECKED = {"quantiles": ("bin", "quantile"), "below": ("bin",), "above": ("bin",)}
 _AXES |= {f"{x}_{n}": axes for n, axes in _CHECKED.items() for x in ("observed", "simulated")}
 _AXES |= {f"simulated_{name}_interval": (*axes, "bound") for name, axes in _CHECKED.items()}
+SCALARS = ("objective", "residual_shrinkage", "iterations", "ending")
+"""A population fit has one of each. A tensor has an axis, so none of these can be kept."""
 SECOND_AXES = {"by": "wrt", "random_by": "random"}
 """A square matrix's second axis has a name of its own, and the labels of its first."""
 

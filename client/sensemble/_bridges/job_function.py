@@ -67,6 +67,12 @@ class JobFunction:
         if given.ensemble and given.ensemble.replicates > 1:
             reason = "the function's argument has the members. Repeat its rows instead."
             raise JobError("ensemble.replicates", reason)
+        if given.population:
+            raise JobError(
+                "population",
+                "the function's argument has the members, so it draws nothing. Remove population,"
+                " and pass the random effects as columns.",
+            )
         if loss and not (given.analysis.loss or given.petab):
             raise JobError("analysis.loss", "it is missing. Add it, or leave out loss=True.")
         if given.solver.verify:

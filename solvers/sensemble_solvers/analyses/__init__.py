@@ -11,6 +11,7 @@ from .. import devices
 from ..engines.failures import blaming_the_engine
 from ..lowering import Task
 from ..lowering.model.objectives import empty_data_warnings
+from ..lowering.simulation import simulation_notes
 from ..progress import Monitor
 from ..result import Labels, Result, Route, Timings
 from ..spaces import seconds_compiling
@@ -54,6 +55,7 @@ def conclude(task: Task, result: Result, tally: Tally, spans: Spans, monitor: Mo
     if task.layout.is_plain:
         warnings += empty_data_warnings(task.outline, task.data)
     warnings += analysis_of(task).conclude(result, tally, spans)
+    result.notes += simulation_notes(task.given)
     if task.job.solver.verify:
         from .verification import verify
 

@@ -8,6 +8,7 @@ from ..errors import JobError
 from ..spec import Job
 from ..symbolic.parser import names_in
 from .arrays import Operands, TensorSource, require_shape
+from .ensemble.draws import Draws, with_effects
 from .ensemble.members import lower_members
 from .importers.expansion import expand
 from .model.declarations import declare
@@ -16,6 +17,7 @@ from .model.outline import Outline, outline
 from .model.values import hides_pi, lower_values
 from .schedule import Schedule, lower_schedule, require_resolution
 from .settings import lower_settings
+from .simulation import draws_effects, each_once, repeats_study, replicates_of, with_random_names
 from .task import Task
 from .tolerances import lower_atol, lower_rtol
 
@@ -23,14 +25,25 @@ from .tolerances import lower_atol, lower_rtol
 def lower_plain(
     given: Job, tensors: TensorSource | None, plain_job: Callable[[Job, str], Job], is_fit: bool
 ) -> Task:
-    """`plain_job` takes the precision too, and gives the job with a kind that kernels know."""
+    """`plain_job` takes the precision too, and gives the job with a kind that kernels know.
+
+    The task of a job with records has each subject once, whatever its replicates.
+    """
     operands = Operands(tensors)
     given = _with_constant_end(given)
     declared = declare(given.model, operands)
-    members = lower_members(None if given.links else given.ensemble, declared.shapes, operands)
+    once = each_once(given)
+    members = lower_members(None if given.links else once.ensemble, declared.shapes, operands)
     dtype = members.dtype if given.solver.dtype == "auto" else given.solver.dtype
-    job = given if given.links else plain_job(given, dtype)
+    job = given if given.links else plain_job(once, dtype)
+    if is_drawn := draws_effects(given) and not given.links:
+        members = with_random_names(members, given)
     job, members, origin = expand(job, members, dtype, is_fit, given.analysis.kind)
+    studies = replicates_of(given) if repeats_study(given) else 1
+    if is_drawn:
+        members = with_effects(
+            members, Draws.of(given, 1 if given.records else replicates_of(given))
+        )
     rows = members.size if origin.layout.is_plain else origin.layout.count
     named = {
         name: operands.resolve(each, f"analysis.data.{name}")
@@ -47,7 +60,8 @@ def lower_plain(
     shapes = {name: declared.shapes.get(name, ()) for name in job.model.states}
     atol = lower_atol(job.solver, dtype, shapes)
     atol = atol + [min(atol)] * (equations.problem.state_count - len(atol))
-    data = _data(job, named, rows, schedule.count, len(equations.outputs), operands)
+    data_rows = rows if job.analysis.cotangent is None else rows * studies
+    data = _data(job, named, data_rows, schedule.count, len(equations.outputs), operands)
     settings = lower_settings(job, found, schedule, dtype, origin)
     defaults, held = lower_values(job.model, declared, found, equations, operands)
     if resident := operands.resident:

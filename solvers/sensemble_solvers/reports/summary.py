@@ -10,6 +10,7 @@ from ..devices import as_numpy
 from ..result_data import ResultData, axes_of, parts_along
 from ..status import FIRST_FAILURE
 from .layout import Block, duration, printable
+from .populations import check_blocks, fit_blocks
 from .reading import MEASURES, are_starts, near_the_best, rows_of
 
 _MOST_MEMBERS, _MOST_OUTPUTS, _MOST_WRT, _MOST_ENTRIES = 3, 8, 5, 12
@@ -48,16 +49,24 @@ def _headline(result: ResultData, here: dict[str, Any]) -> str:
         if "status_counts" in here
         else np.bincount(as_numpy(here["status"]))
     )
-    done, verb = counts[:FIRST_FAILURE].sum(), "solved"
+    done, verb = counts[:FIRST_FAILURE].sum(), "members solved"
+    solving, compiling = duration(result.timings.solve), duration(result.timings.compile)
+    took = f"{solving} (and {compiling} to get the kernel)."
+    if result.labels.random:
+        ending, count = result.labels.ending[int(here["ending"])], int(here["iterations"])
+        subjects = f"{done:,} of " * bool(done < counts.sum()) + f"{counts.sum():,} subjects"
+        return f"Fit of {subjects}: {ending} after {count:,} iterations, in {took}"
     if "ending" in here:
-        done, verb = np.count_nonzero(as_numpy(here["ending"]) == 0), "converged"
-    return (
-        f"{done:,} of {counts.sum():,} members {verb} in {duration(result.timings.solve)}"
-        f" (and {duration(result.timings.compile)} to get the kernel)."
-    )
+        done, verb = np.count_nonzero(as_numpy(here["ending"]) == 0), "members converged"
+    verb = "simulated subjects solved" if result.labels.stratum else verb
+    return f"{done:,} of {counts.sum():,} {verb} in {took}"
 
 
 def _body(result: ResultData, here: dict[str, Any]) -> list[Block]:
+    if result.labels.stratum:
+        return check_blocks(result, here)
+    if result.labels.random:
+        return fit_blocks(result, here)
     if "status_counts" in here:
         arrays = {name: as_numpy(array) for name, array in here.items()}
         t = arrays["t"]
@@ -105,6 +114,7 @@ def _member(result: ResultData, arrays: dict[str, Any], member: int) -> list[Blo
         + ([""] * len(wrt) if slopes is None else [*slopes[member, at, row, :_MOST_WRT]])
         for row, name in enumerate(labels.output[:_MOST_OUTPUTS] if "y" in arrays else [])
     ]
+    rows += [["dv", arrays["dv"][member, at]]] if "dv" in arrays else []
     if "gradient" in arrays:
         loss = ["loss", arrays["loss"][member]] if "loss" in arrays else ["vjp", ""]
         rows.append([*loss, *arrays["gradient"][member, :_MOST_WRT]])

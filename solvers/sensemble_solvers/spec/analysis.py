@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from .. import limits
+from ..errors import quote
 from .arrays import Array, LargeArray, Tensor, array_or_tensor
 from .base import (
     Expression,
@@ -51,12 +52,13 @@ _KINDS_TAKING = {
     "cotangent": ("vjp", "hessian"),
     "loss": ("gradient", "hessian", "fit", "profile"),
     "data": ("gradient", "hessian", "fit", "profile"),
-    "confidence": ("sobol", "morris", "dgsm", "profile"),
-    "quantiles": ("bands",),
+    "confidence": ("sobol", "morris", "dgsm", "profile", "vpc"),
+    "quantiles": ("bands", "vpc"),
     "priors": ("fit", "profile"),
     "approximation": ("population_fit",),
     "errors": ("population_fit",),
 } | dict.fromkeys(("bounds", "scale", "max_iterations"), _FITS)
+_KINDS_TAKING |= dict.fromkeys(("bins", "stratify", "against", "prediction_corrected"), ("vpc",))
 
 
 def _terms(value: Any) -> Any:
@@ -101,6 +103,27 @@ def _scales(value: Any) -> Any:
     return (_SCALES if isinstance(value, Mapping) else _SCALE).validate_python(value)
 
 
+def _bins(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple) and 2 <= len(value) <= limits.BINS + 1:
+        edges = _EDGES.validate_python(value)
+        if edges != sorted(set(edges)):
+            raise refusal("the edges do not rise. Sort them, and list each once.")
+        return edges
+    if value in (None, "auto") or (type(value) is int and 1 <= value <= limits.BINS):
+        return value
+    raise refusal(
+        f"expected auto, a number of bins from 1 to {limits.BINS}, or a list of their edges, not"
+        f" {quote(value)}."
+    )
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_EDGES: TypeAdapter[Any] = TypeAdapter(list[Number])
+_Columns = Annotated[list[Name], Field(min_length=1, max_length=limits.STRATA)]
 _Bounds = Annotated[
     tuple[Number | None, Number | None], BeforeValidator(_open_ends), AfterValidator(_in_order)
 ]
@@ -208,15 +231,37 @@ class Analysis(Spec):
     )
     confidence: _Share | None = Field(
         default=None,
-        description="Of the intervals of sobol, morris, dgsm and profile. Default: 0.95.",
+        description="Of the intervals of sobol, morris, dgsm, profile and vpc. Default: 0.95.",
         examples=[0.9],
     )
     quantiles: list[_Share] | None = Field(
         default=None,
         min_length=1,
         max_length=limits.QUANTILES,
-        description="For bands. Default: 0.025, 0.25, 0.5, 0.75 and 0.975.",
+        description="For bands, by default 0.025, 0.25, 0.5, 0.75 and 0.975. For vpc, by"
+        " default 0.05, 0.5 and 0.95.",
         examples=[[0.05, 0.5, 0.95]],
+    )
+    bins: Annotated[Literal["auto"] | int | list[Number] | None, chosen_by(_bins)] = Field(
+        default=None,
+        description="For vpc: auto (default), a number of bins, or their edges.",
+        examples=[[0, 1, 4, 12, 25]],
+    )
+    stratify: Annotated[
+        _Columns | None, BeforeValidator(_as_list, json_schema_input_type=Name | _Columns | None)
+    ] = Field(
+        default=None,
+        description="For vpc: columns of the records, each of whose values gets its own check.",
+        examples=["CMT"],
+    )
+    against: Name | None = Field(
+        default=None,
+        description="For vpc: a column of the records to bin by. Default: the time.",
+        examples=["TAD"],
+    )
+    prediction_corrected: bool | None = Field(
+        default=None,
+        description="For vpc: scale each value by its bin's median prediction over its own.",
     )
 
     @model_validator(mode="after")

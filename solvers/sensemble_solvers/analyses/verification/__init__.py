@@ -55,7 +55,7 @@ def verify(task: Task, route: Route, result: Result, spans: Spans, monitor: Moni
         worst_member=findings.worst_member,
         inaccurate=findings.inaccurate,
     )
-    return findings.warnings(found, result.labels.output)
+    return findings.warnings(found, task.output_labels)
 
 
 def _longest_step(task: Task, got: Arrays) -> float | None:

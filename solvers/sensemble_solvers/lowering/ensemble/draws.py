@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ... import devices
 from ...errors import JobError
 from ...spec import Job
-from .members import Members
+from .members import Members, replicated
 from .normals import correlated, counted_normals
 from .samples import Recipe
 
@@ -58,23 +58,28 @@ def shares_patients(job: Job) -> bool:
     return bool(job.ensemble and job.ensemble.grid and not job.records)
 
 
-def with_effects(members: Members, draws: Draws) -> Members:
-    """The last names of `members` are the random effects, and this gives them their values."""
-    parts, own = members.parts, len(members.names) - len(draws.factor)
-    if parts and members.library and any(map(devices.is_resident, parts())):
-        reason = "the members lie on a device. Draw the random effects there, as further columns."
-        raise JobError("population", reason)
+def with_effects(once: Members, draws: Draws) -> Members:
+    """With their replicates. The last names are the random effects, which get their values."""
+    own = len(once.names) - len(draws.factor)
+    if parts := once.parts:
+        if any(map(devices.is_resident, parts())):
+            reason = "the members lie on a device. Draw the random effects there, as more columns."
+            raise JobError("population", reason)
+
+        def listed(span: slice) -> Recipe:
+            return Recipe(_side_by_side, [np.asarray(part[span], float) for part in parts()])
+
+        once = replace(once, parts=None, recipe=listed)
+    members = replicated(once, int(draws.replicates))
 
     def recipe(span: slice) -> Recipe:
-        if parts:
-            given = Recipe(_side_by_side, [np.asarray(part[span], float) for part in parts()])
-        else:
-            assert members.recipe
-            given = members.recipe(span)
-        make = _drawing(given.make if own else None, own, span.stop - span.start)
-        return Recipe(make, [*draws, *given.arrays])
+        assert members.recipe
+        make, arrays = members.recipe(span)
+        return Recipe(
+            _drawing(make if own else None, own, span.stop - span.start), [*draws, *arrays]
+        )
 
-    return replace(members, parts=None, recipe=recipe)
+    return replace(members, recipe=recipe)
 
 
 def _side_by_side(xp: Any, first: Any, *parts: Any) -> Any:

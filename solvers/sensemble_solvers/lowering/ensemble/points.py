@@ -57,7 +57,7 @@ class Points:
         cubes = np.stack([engine.random(self._each) for engine in engines], axis=1)
         points = cubes.reshape(-1, self._dimensions)
         if self._copula:
-            # Iman and Conover (1982): new ranks alone, so each column keeps a point in each stratum.
+            # Iman and Conover (1982): only ranks change, so each stratum keeps its point.
             columns, factor = self._copula
             normals = correlated(normal_quantiles(np, points[:, columns]), factor)
             for column, own in zip(columns, normals.T, strict=True):

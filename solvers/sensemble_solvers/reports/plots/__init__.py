@@ -14,11 +14,14 @@ from ...errors import SensembleError, quote, suggest
 from ...formats.atomic import atomic_file
 from ...result_data import ResultData
 from ..reading import MEASURES
-from . import derivatives, fits, indices, profiles, trajectories
+from . import derivatives, fits, indices, populations, predictive_checks, profiles, trajectories
 from .canvas import MOST_PANELS, Canvas, Picture
 
 _DOTS_PER_INCH = 110
 _DRAWINGS: dict[str, Callable[[Canvas], None]] = {
+    "omega": populations.draw_goodness,
+    "pred": populations.draw_subjects,
+    "observed_quantiles": predictive_checks.draw_check,
     "interval": profiles.draw_profiles,
     "estimate": fits.draw_fit,
     "covariance": derivatives.draw_covariance,
@@ -31,6 +34,7 @@ _DRAWINGS: dict[str, Callable[[Canvas], None]] = {
     "gradient": derivatives.draw_gradient,
     "shared_gradient": derivatives.draw_shared_gradient,
     "y": trajectories.draw_members,
+    "dv": trajectories.draw_measurements,
 }
 """By default, that of the first of these arrays which the result has."""
 _BY_PARAMETER = ("gradient", "hessian", "hessian_product", "covariance", "interval")
@@ -56,6 +60,10 @@ def output_names(result: ResultData, array: str) -> list[str]:
     labels = result.labels
     if array == "estimate" and "fitted" in result:
         return labels.series
+    if array == "observed_quantiles":
+        return labels.stratum
+    if array in ("omega", "pred", "dv"):
+        return []
     return [] if array.endswith("gradient") or array in _BY_PARAMETER else labels.output
 
 

@@ -84,8 +84,9 @@ def _dots(artist: Any) -> Mark:
     mark = _mark("dots", artist, points[some], BLUE)
     if artist.get_array() is not None:
         return mark | _shades(artist, artist.get_array()[some])
-    colours = artist.get_facecolor()
-    return mark | ({"colours": [*map(to_hex, colours[some])]} if len(colours) > 1 else {})
+    if len(colours := artist.get_facecolor()) == 1:
+        return mark | {"colour": to_hex(colours[0]), "opacity": artist.get_alpha() or 1}
+    return mark | ({"colours": [*map(to_hex, colours[some])]} if len(colours) else {})
 
 
 def _cells(mesh: Any) -> Mark:

@@ -13,7 +13,7 @@ from .fields import draw_fields, has_field
 
 _MOST_FAINT_LINES = 50
 _MOST_VALUES, _FEWEST_MEMBERS, _MOST_MEMBERS = 4_000_000, 200, 20_000
-_MOST_TIMES = 2000
+_MOST_TIMES, _MOST_DOTS = 2000, 100_000
 _LEVELS = [0.025, 0.25, 0.5, 0.75, 0.975]
 
 
@@ -50,6 +50,23 @@ def draw_members(canvas: Canvas) -> None:
     when = f" at {moment(axis, t[0, 0])}" if times == 1 and result["t"].ndim == 1 else ""
     count = len(canvas.members) or size
     canvas.title((canvas.member_name(rows[0]) if len(rows) == 1 else f"{count:,} members") + when)
+
+
+def draw_measurements(canvas: Canvas) -> None:
+    """As dots, and with their quantiles if many members have the same times."""
+    result, (size, times) = canvas.result, canvas.result["dv"].shape
+    rows = np.array(canvas.members or spread_rows(size, max(_MOST_DOTS // times, 1)))
+    canvas.notes += [f"{len(rows):,} drawn at random"] * (len(rows) < size and not canvas.members)
+    (t, axis), dv = canvas.along(rows_of(result, "t", rows)), rows_of(result, "dv", rows)
+    (panel,) = canvas.panels(1)
+    if result["t"].ndim == 1 and times > 1 and len(rows) > _MOST_FAINT_LINES:
+        with warnings.catch_warnings(action="ignore"):
+            _bands(panel, t[0], _LEVELS, np.nanquantile(dv, _LEVELS, axis=0).T)
+        canvas.legend(panel)
+    else:
+        panel.scatter(t, dv, 9, BLUE, alpha=0.5, linewidths=0, rasterized=True)
+    panel.set(xlabel=axis, ylabel="dv")
+    canvas.title(f"Measurements of {len(canvas.members) or size:,} members")
 
 
 def _lines(canvas: Canvas, panel: Any, rows: Any, t: Any, y: Any) -> None:

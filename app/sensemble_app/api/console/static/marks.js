@@ -47,8 +47,8 @@ const box = (left, right, top, bottom) =>
     ? ""
     : `M${pair(left, bounded(top))}H${right.toFixed(1)}V${bounded(bottom).toFixed(1)}H${left.toFixed(1)}Z`;
 
-const round = (stroke, d, width) =>
-  svg("path", { d, stroke, "stroke-width": width, "stroke-linecap": "round" });
+const round = (stroke, d, width, opacity) =>
+  svg("path", { d, stroke, opacity, "stroke-width": width, "stroke-linecap": "round" });
 
 export const DRAW = {
   line(mark, x, y) {
@@ -75,9 +75,8 @@ export const DRAW = {
       mark.values ? shadeOf(mark, mark.values[at]) : (mark.colours?.[at] ?? mark.colour),
       pathThrough({ x: [value], y: [mark.y[at]] }, x, y, "h0"),
     ]);
-    return byColour(pieces, (colour, d) =>
-      round(colour, d, mark.x.length > 1000 && !mark.values ? 2.5 : 6),
-    );
+    const width = mark.x.length > 1000 && !mark.values ? 2.5 : mark.opacity < 1 ? 4 : 6;
+    return byColour(pieces, (colour, d) => round(colour, d, width, mark.opacity));
   },
   bars: (mark, x, y) =>
     svg("path", {

@@ -6,6 +6,9 @@ import { chartsOf } from "./charts.js";
 import { attempt, button, debounced, field, fill, h, section, select } from "./dom.js";
 
 const PICTURES = {
+  omega: "goodness of fit",
+  pred: "each subject",
+  observed_quantiles: "the predictive check",
   estimate: "the fit",
   first_order: "Sobol indices",
   mu_star: "elementary effects",
@@ -16,6 +19,7 @@ const PICTURES = {
   gradient: "the gradient",
   shared_gradient: "the shared gradient",
   y: "the outputs",
+  dv: "the measurements",
 };
 
 export function plotOf(job, signal) {
@@ -109,7 +113,7 @@ export function plotOf(job, signal) {
             oninput: pick,
           }),
         ),
-      picker("Outputs", "outputs"),
+      picker(scene.array === "observed_quantiles" ? "Strata" : "Outputs", "outputs"),
       picker("Parameters", "parameters"),
       scene.panels.some((panel) => !panel.y.ticks) &&
         h(

@@ -1,0 +1,1 @@
+"""Simulated studies: replicates, measurements with their error, and the predictive check."""
