@@ -12,7 +12,7 @@ from .curves import TablePacker
 from .events.doses import is_on_timeline, pack_timeline
 from .importers.origin import Origin
 from .model import noise
-from .model.outline import DOSE_PARTS, Outline
+from .model.outline import DOSE_PARTS, EVENT_REPEATS, METRIC_PARTS, Outline
 from .schedule import ROUNDING, Schedule
 
 
@@ -31,6 +31,10 @@ def lower_settings(
     if model.doses and schedule.direction < 0:
         raise JobError(
             "model.doses", "time runs backward, and doses only go forward. Use events with at."
+        )
+    if model.metrics and schedule.direction < 0:
+        raise JobError(
+            "model.metrics", "time runs backward, and metrics only go forward. Remove them."
         )
     delays = {f"model.events[{at}].delay": each.delay for at, each in enumerate(model.events)}
     if schedule.direction < 0 and (
@@ -69,13 +73,17 @@ def lower_settings(
     for at, dose in enumerate(dose for dose in model.doses if not is_on_timeline(dose)):
         values |= {f"series {at} {part}": getattr(dose, part) for part in DOSE_PARTS}
     values |= {f"event {at}": event.at for at, event in enumerate(model.events)}  # type: ignore[misc]
+    for at, event in enumerate(model.events):
+        values |= {f"model.events[{at}].{part}": getattr(event, part) for part in EVENT_REPEATS}
+    for name, metric in model.metrics.items():
+        values |= {f"model.metrics.{name}.{part}": getattr(metric, part) for part in METRIC_PARTS}
     values |= packer.settings | delays | _of_noise(job, schedule)  # type: ignore[arg-type]
     own = origin.subjects.pack(packer, job, outline.dosed_states, dtype) if origin.subjects else {}
     if len(table := packer.table()) > 2 ** np.finfo(dtype).nmant:
         raise JobError(
             "solver.dtype", "float32 cannot count so many doses and points. Use float64."
         )
-    return Settings(values, table, _missed(model, schedule), own)
+    return Settings(values, table, _missed(model, schedule) + _cut(model, schedule), own)
 
 
 def _of_noise(job: Job, schedule: Schedule) -> dict[str, float]:
@@ -110,3 +118,19 @@ def _missed(model: Model, schedule: Schedule) -> list[str]:
                     " Whatever comes before the start is left out."
                 ]
     return []
+
+
+def _cut(model: Model, schedule: Schedule) -> list[str]:
+    """Of the metrics whose windows reach outside the span."""
+    if not model.metrics or schedule.is_stretched:
+        return []
+    start, end = schedule.start, schedule.end or float(np.nanmax(schedule.save))
+    slack = ROUNDING["float64"] * max(abs(start), abs(end))
+    return [
+        f"model.metrics.{name}.{part} is {time:g}, outside the span from {start:g} to {end:g}. The"
+        " metric covers only what lies inside, and is 0 until its window opens."
+        for name, metric in model.metrics.items()
+        for part in ("from", "to")
+        if isinstance(time := getattr(metric, part), float)
+        and not start - slack <= time <= end + slack
+    ][:1]

@@ -12,6 +12,7 @@ from ..errors import JobError
 from .arrays import Tensor
 from .base import Expression, FilePath, Name, Reference, Spec, refusal
 from .messages import to_job_error
+from .metrics import Metric
 from .model_parts import Dose, Event, Input, Reaction, Table
 from .model_values import Constant, Filled, Value, is_sparse
 
@@ -80,6 +81,11 @@ class Model(Spec):
         default_factory=list,
         max_length=limits.EVENTS,
         description="Changes of state, or stops, at a time or as a condition turns true.",
+    )
+    metrics: dict[Name, Metric] = Field(
+        default_factory=dict,
+        max_length=limits.METRICS,
+        description="Peaks, troughs, areas and times, each used by its name for its value so far.",
     )
     inputs: dict[Name, Input] = Field(
         default_factory=dict,
@@ -190,7 +196,7 @@ class Model(Spec):
         if both := next((name for name in bare.parameters if name in bare.states), None):
             raise JobError(f"model.states.{both}", f"{both!r} is a parameter too. Rename one.")
         sections = ("states", "parameters", "constants", "definitions", "inputs", "tables")
-        taken = {name for section in sections for name in getattr(bare, section)}
+        taken = {name for section in (*sections, "metrics") for name in getattr(bare, section)}
         traced = tracer(_samples(bare, "states"), _samples(bare, "parameters"), taken)
         added = {
             name: getattr(bare, name) | more for name, more in traced._asdict().items() if more

@@ -25,6 +25,15 @@ class Reaction(Spec):
     rate: Expression = Field(description="The whole rate law.", examples=["k*A^2*B"])
 
 
+def _require_repeats(entry: "Dose | Event", what: str) -> None:
+    if isinstance(entry.every, float) and entry.every <= 0:
+        raise refusal(f"it must be above 0. For a single {what}, leave it out.", "every")
+    if isinstance(entry.count, float) and (entry.count < 0 or not entry.count.is_integer()):
+        raise refusal(f"{entry.count:g} is no number of {what}s. Give a whole one.", "count")
+    if entry.every is None and entry.count not in (None, 0, 1):
+        raise refusal("count asks for repeats. Give the interval between them.", "every")
+
+
 class Dose(Spec):
     """An amount added to a state. Each number may be an expression of parameters."""
 
@@ -41,14 +50,9 @@ class Dose(Spec):
 
     @model_validator(mode="after")
     def _check_numbers(self) -> Self:
-        if isinstance(self.every, float) and self.every <= 0:
-            raise refusal("it must be above 0. For a single dose, leave it out.", "every")
         if isinstance(self.duration, float) and self.duration < 0:
             raise refusal("it is negative. Give 0 for a bolus, or more.", "duration")
-        if isinstance(self.count, float) and (self.count < 0 or not self.count.is_integer()):
-            raise refusal(f"{self.count:g} is no number of doses. Give a whole one.", "count")
-        if self.every is None and self.count not in (None, 0, 1):
-            raise refusal("count asks for repeats. Give the interval between them.", "every")
+        _require_repeats(self, "dose")
         return self
 
 
@@ -69,6 +73,10 @@ class Event(Spec):
     delay: Expression | None = Field(
         default=None, description="It acts this long after it fires, as evaluated at that time."
     )
+    every: Expression | None = Field(default=None, description="With at: it repeats this often.")
+    count: Expression | None = Field(
+        default=None, description="With the first. Default: 1 or, with every, no limit."
+    )
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
@@ -77,6 +85,10 @@ class Event(Spec):
             raise refusal("this event does nothing. Give it set, or stop: true.")
         if isinstance(self.delay, float) and self.delay < 0:
             raise refusal("it is negative. Give 0 or more.", "delay")
+        if self.when is not None and (self.every, self.count) != (None, None):
+            field = "count" if self.every is None else "every"
+            raise refusal("an event with when fires each time by itself. Use at, to repeat.", field)
+        _require_repeats(self, "event")
         return self
 
 

@@ -50,7 +50,7 @@ class Population(Spec):
     def omega(self) -> NDArray[Any]:
         """The covariance matrix of the random effects."""
         sd = np.sqrt(list(self.random.values()))
-        return correlation_matrix(self.correlation, list(self.random)) * np.outer(sd, sd)
+        return np.asarray(correlation_matrix(self.correlation, [*self.random]) * np.outer(sd, sd))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

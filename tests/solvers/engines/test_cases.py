@@ -14,7 +14,7 @@ from tests.conformance import (
 )
 
 CASES = load_cases("core") | load_cases("stiff") | load_cases("jumps") | load_cases("traps")
-CASES |= load_cases("arrays") | load_cases("second")
+CASES |= load_cases("arrays") | load_cases("second") | load_cases("population")
 STIFF = {
     *load_cases("stiff"),
     *("fast-exchange-in-float32", "fast-start-on-unix-time"),

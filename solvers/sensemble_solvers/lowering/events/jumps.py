@@ -34,6 +34,7 @@ from . import crossings, roots
 from .algebraic import Constraints
 from .breakpoints import Marks, Pieces
 from .dynamics import Dynamics
+from .extremes import Extremes
 from .firing import count_firings, has_changed, lower_triggers
 from .rest import Rest
 from .steady import Settling
@@ -52,6 +53,7 @@ class Extras(NamedTuple):
     constraints: Constraints | None = None
     marks: Marks | None = None
     settling: Settling | None = None
+    extremes: Extremes | None = None
 
 
 class Lowered(NamedTuple):
@@ -72,10 +74,8 @@ def lower_jumps(
     extras: Extras,
 ) -> Lowered:
     """At one instant the order is: `scheduled`, `conditional`, and then the switches."""
-    has_actions, (constraints, marks, settling) = (
-        scheduled or conditional or latches.switches,
-        extras,
-    )
+    constraints, marks, settling, extremes = extras
+    has_actions = scheduled or conditional or latches.switches or extremes
     if not (has_actions or any(extras)):
         return Lowered(None)
     moved = set(wrt)
@@ -87,7 +87,7 @@ def lower_jumps(
     timed = [switch for switch in latches.switches if crossings.is_timed(switch, latches.moves)]
     watched = [switch for switch in latches.switches if switch not in timed]
     may_rest = any(not switch.is_kink for switch in watched)
-    is_only_jump = len(latches.switches) == 1 and not scheduled
+    is_only_jump = len(latches.switches) == 1 and not (scheduled or extremes)
     # Its value is 0. Its derivative is that of the time of the jump that has set others off.
     needs_cause = wrt and (conditional or (may_rest and not is_only_jump))
     cause = dynamics.add_state(ZERO) if needs_cause else ZERO
@@ -123,6 +123,8 @@ def lower_jumps(
     if any(each.runs and each.rules.fires_at_start for each in triggers):
         is_start = frame.variable(ONE)  # Conditions are read only at a jump.
         actions.insert(0, Action(is_start, {is_start: ZERO}, ZERO))
+    if extremes:
+        actions = extremes.around(actions)
     if settling:
         actions.append(settling.action(_earliest(actions) < NEVER, [s.argument for s in watched]))
     if sequel := constraints or marks:
@@ -130,7 +132,14 @@ def lower_jumps(
 
     after, moment, onset = _first_due(actions, is_differentiated)
     due = any_of(action.due for action in actions)
-    afterwards = _settle(after, latches.switches)
+    turns = extremes.turns if extremes else []
+    if extremes:
+        extremes.before_jump(after)
+    afterwards = Substitution(after)
+    _settle(after, afterwards, [switch for switch in latches.switches if switch not in turns])
+    if extremes:
+        extremes.after_jump(after, afterwards)
+        _settle(after, afterwards, turns)
     is_scheduled = any_of(action.due for action in scheduled)
     if is_midway is not ZERO:
         (has_more,) = afterwards([any_of(changes[switch].due for switch in together)])
@@ -194,16 +203,14 @@ def _first_due(
     return after, moment, onset
 
 
-def _settle(after: dict[Expr, Expr], switches: Sequence[Switch]) -> Substitution:
+def _settle(after: dict[Expr, Expr], afterwards: Substitution, switches: Sequence[Switch]) -> None:
     """A switch whose argument the action has changed follows at once, as part of that jump."""
-    afterwards = Substitution(after)
     for switch in switches:
         leaves = (node for node in walk([switch.argument]) if node in after)
         is_pushed = any_of(has_changed(leaf, after[leaf]) for leaf in leaves)
         (cell,) = afterwards([switch.cells.of(switch.argument)])
         after[switch.variable] = where(is_pushed, cell, after[switch.variable])
         afterwards.replace(switch.variable, after[switch.variable])
-    return afterwards
 
 
 def _velocities(states: Sequence[Expr], rates: Sequence[Expr], direction: Expr) -> list[Expr]:

@@ -64,6 +64,10 @@ class Latches:
                 switch.is_kink &= node.op in _KINKS and not divides
         return latched
 
+    def sign(self, x: Expr) -> Expr:
+        """Of an expression that is latched already."""
+        return self._switch(apply("sign", x), Signs(), x)
+
     def _switches_under(self, root: Expr) -> dict[Expr, Switch]:
         if not self._used_by:
             return {}

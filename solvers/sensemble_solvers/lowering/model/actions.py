@@ -60,7 +60,13 @@ class Actions:
                     if event.at is None
                     else self._scope.of_parameters(event.at, f"{event.field}.at", "an event's time")
                 )
-                actions.append(timed_event(self._frame, at, self.effect(event)))
+                repeats = {
+                    part: self._frame.setting(f"{event.field}.{part}")
+                    if source is None
+                    else self._scope.of_parameters(source, f"{event.field}.{part}", "a repeat")
+                    for part, source in event.repeats
+                }
+                actions.append(timed_event(self._frame, at, self.effect(event), **repeats))
         return actions
 
     def effect(self, event: EventOutline) -> Effect:

@@ -35,6 +35,12 @@ def require_workable(outline: Outline, has_delays: bool, has_arrays: bool) -> No
         raise WholeArraysError(field, f"{reason} Use smaller ones.")
     if not has_delays and any(not isinstance(x, Formula) for _, x in outline.history):
         raise JobError("model.history", "nothing reads it. Use delay(state, lag), or leave it out.")
+    for metric in outline.metrics:
+        if outline.is_steady:
+            raise JobError(metric.field, "a steady state has no course in time. Give time an end.")
+        if outline.noise and metric.kind not in ("integral", "time_above"):
+            reason = "a path with noise has no slope to find its extremes by."
+            raise JobError(metric.source_field, f"{reason} Save it often, and search those values.")
     for event in outline.events if outline.noise else ():
         if event.when is not None:
             reason = "noise cannot yet be combined with an event that has a condition."

@@ -116,7 +116,7 @@ def _inferred(
     functions = FUNCTIONS | dict.fromkeys(tables, FUNCTIONS["exp"])
     sources, found = dict(definitions), {}
     with contextlib.suppress(JobError):
-        for name in in_order_of_use(sources, names):
+        for name in in_order_of_use({n: (source, "") for n, source in definitions}, names):
             if set(names_in(sources[name], "")).isdisjoint(sources.keys() - names.keys()):
                 with contextlib.suppress(JobError):
                     names[name] = parse_array(sources[name], "", names, functions)

@@ -18,6 +18,7 @@ from ...symbolic.shaped import Shape
 from ...symbolic.unrolling import TooLargeError, Unroller
 from ..events.dynamics import Dynamics
 from ..events.ending import arrival, with_moving_time
+from ..events.extremes import Extremes
 from ..events.jumps import lower_jumps
 from ..events.switches import Latches
 from ..frame import Frame
@@ -100,13 +101,18 @@ class _Lowering:
         initial = [block for state in outline.states for block in self._initial(*state)]
         names = [name for name, _ in outline.states]
         states = [block for name in names for block in scope.blocks(scope.names[name])]
+        metrics = scope.metrics.values()
+        states += [y for metric in metrics for y in metric.states]
+        initial += [ZERO] * (len(states) - len(initial))
         scope.delays.histories = dict(zip(states, initial, strict=True)) | _histories(
             outline, scope
         )
-        self._dynamics = Dynamics(states, initial, self._rates())
+        rates = self._rates() + [x for metric in metrics for x in metric.rates(scope.readers)]
+        self._dynamics = Dynamics(states, initial, rates)
         self._fields = [
             _field_of(outline, name) for name in names for _ in scope.sizes(scope.names[name])
         ]
+        self._fields += [metric.outline.source_field for metric in metrics for _ in metric.states]
 
     def equations(self) -> Equations:
         outline, storage, scope = self._outline, self._storage, self._scope
@@ -134,6 +140,10 @@ class _Lowering:
         if end is not None:
             last = arrival(frame, end)
             scheduled.append(last if is_free else last._replace(moment=ZERO))
+        rows = zip(dynamics.states, self._fields, strict=False)
+        algebraic = {z: field for z, field in rows if field.startswith("model.algebraic")}
+        sought = [each.extreme(scope.readers) for each in scope.metrics.values() if each.is_extreme]
+        extremes = Extremes(frame, dynamics, sought, {*algebraic}) if sought else None
         rate_of = dynamics.by_state(dynamics.rates)
         latches = Latches(frame, motion := Motion([y for y in rate_of if rate_of[y] is not ZERO]))
         triggered = [event for event in outline.events if event.when is not None]
@@ -151,9 +161,10 @@ class _Lowering:
         else:
             dynamics.rates = [latches.rate(rate) for rate in dynamics.rates]
         latched = dynamics.by_state(dynamics.rates)
-        rows = zip(dynamics.states, self._fields, strict=False)
-        algebraic = {z: field for z, field in rows if field.startswith("model.algebraic")}
         extras = lower_extras(outline, frame, dynamics, latches, scope.delays, algebraic, moved)
+        if extremes:
+            extremes.watch(latches, extras.constraints)
+            extras = extras._replace(extremes=extremes)
         jumps, sign_error, instant = lower_jumps(
             frame, dynamics, latches, scheduled, conditional, moved, extras
         )

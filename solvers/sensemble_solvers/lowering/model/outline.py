@@ -19,6 +19,9 @@ from .entries import array_name, contracted, expanded
 from .reactions import net_coefficients
 
 DOSE_PARTS = ("amount", "at", "every", "count", "duration")
+EVENT_REPEATS, METRIC_PARTS = ("every", "count"), ("from", "to", "level")
+Parts = tuple[tuple[str, Source | None], ...]
+"""The fields that were given, each with its expression, or None for a number."""
 MOST_UNROLLED = 200
 """Entries of a model's arrays, and operations on them. With more, all its arrays stay whole."""
 
@@ -28,8 +31,7 @@ class SeriesOutline(NamedTuple):
 
     field: str
     state: str
-    parts: tuple[tuple[str, Source | None], ...]
-    """Those given, each with its expression, or None for a number."""
+    parts: Parts
 
 
 class EventOutline(NamedTuple):
@@ -43,6 +45,22 @@ class EventOutline(NamedTuple):
     is_delayed: bool
     delay: Source | None
     """None for a number too."""
+    repeats: Parts
+
+
+class MetricOutline(NamedTuple):
+    name: str
+    kind: str
+    source: Source
+    parts: Parts
+
+    @property
+    def field(self) -> str:
+        return f"model.metrics.{self.name}"
+
+    @property
+    def source_field(self) -> str:
+        return f"{self.field}.{self.kind}"
 
 
 class Outline(NamedTuple):
@@ -70,6 +88,7 @@ class Outline(NamedTuple):
     """Those that get single doses of plain numbers."""
     series: tuple[SeriesOutline, ...]
     events: tuple[EventOutline, ...]
+    metrics: tuple[MetricOutline, ...]
     inputs: tuple[tuple[str, bool, tuple[str, int] | None], ...]
     """With whether it is linear; and, if parameters give its values, their name and number."""
     tables: tuple[tuple[str, bool], ...]
@@ -129,7 +148,7 @@ def outline(
     listed = contracted(members.names, shapes)
     columns = Counter(map(array_name, listed))
     _require(list(columns), members.field, roles, "parameter", "state")
-    _require(job.outputs or [], "outputs", roles, "state", "definition", "model input")
+    _require(job.outputs or [], "outputs", roles, "state", "definition", "model input", "metric")
     _require(analysis.wrt or [], "analysis.wrt", roles, "parameter", "state")
     _require(shared, "analysis.shared", roles, "parameter")
     state_columns = [name for name in listed if array_name(name) in model.states]
@@ -169,6 +188,10 @@ def outline(
         dosed_states=tuple(sorted({dose.state for dose in model.doses if is_on_timeline(dose)})),
         series=_series(job, roles),
         events=_events(job, roles),
+        metrics=tuple(
+            MetricOutline(name, each.kind, getattr(each, each.kind), _parts(each, METRIC_PARTS))
+            for name, each in model.metrics.items()
+        ),
         inputs=tuple(
             (
                 k,
@@ -214,13 +237,17 @@ def _expression(value: object) -> Source | None:
     return value if isinstance(value, str | Formula) else None
 
 
+def _parts(entry: object, names: Iterable[str]) -> Parts:
+    given = ((part, getattr(entry, part)) for part in names)
+    return tuple((part, _expression(value)) for part, value in given if value is not None)
+
+
 def _series(job: Job, roles: dict[str, str]) -> tuple[SeriesOutline, ...]:
     found = []
     for at, dose in enumerate(job.model.doses):
         _require([dose.state], f"model.doses[{at}].state", roles, "state")
         if not is_on_timeline(dose):
-            given = ((part, getattr(dose, part)) for part in DOSE_PARTS)
-            parts = tuple((part, _expression(value)) for part, value in given if value is not None)
+            parts = _parts(dose, DOSE_PARTS)
             found.append(SeriesOutline(f"model.doses[{at}]", dose.state, parts))
     if len(found) > limits.DOSE_SERIES:
         raise JobError(
@@ -243,12 +270,10 @@ def _events(job: Job, roles: dict[str, str]) -> tuple[EventOutline, ...]:
             )
         _require(list(event.set), f"{field}.set", roles, "state")
         assignments, rules = tuple(event.set.items()), getattr(event, "rules", None)
-        firing, delay = (_expression(event.at), event.when), _expression(event.delay)
-        found.append(
-            EventOutline(
-                field, *firing, assignments, event.stop, rules, event.delay is not None, delay
-            )
-        )
+        firing = _expression(event.at), event.when
+        delay = event.delay is not None, _expression(event.delay)
+        repeats = _parts(event, EVENT_REPEATS)
+        found.append(EventOutline(field, *firing, assignments, event.stop, rules, *delay, repeats))
     return tuple(found)
 
 
@@ -258,6 +283,7 @@ def _roles(job: Job) -> dict[str, str]:
         ("model.parameters", "parameter", job.model.parameters),
         ("model.constants", "constant", job.model.constants),
         ("model.definitions", "definition", job.model.definitions),
+        ("model.metrics", "metric", job.model.metrics),
         ("model.inputs", "model input", job.model.inputs),
         ("analysis.data", "data column", job.analysis.data or {}),
     )
@@ -300,6 +326,7 @@ def _require_length(job: Job, found: Outline) -> None:
             for source in (reaction.equation, reaction.rate)
         ),
         *(source for dose in found.series for _, source in dose.parts),
+        *(metric.source for metric in found.metrics),
         *(source for e in job.model.events for source in (e.at, e.when, e.delay, *e.set.values())),
     ]
     length = sum(len(source) for source in sources if isinstance(source, str))

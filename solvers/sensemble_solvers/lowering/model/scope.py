@@ -17,10 +17,12 @@ from ...symbolic.shaped import Value, shape_of
 from ...symbolic.unrolling import Unroller
 from ..curves import Stretch, curve_at
 from ..frame import Frame
+from ..population import MEAN, SD
 from .declarations import with_axes
 from .definitions import in_order_of_use
 from .delays import Delays
 from .entries import array_name, position
+from .metrics import Metric, Readers
 from .outline import Outline
 from .storage import Storage
 
@@ -59,12 +61,21 @@ class Scope:
             self.names[name] = curve_at(TIME, stretch, int(is_linear))
             if controls:
                 self.names[name] = self._controlled(name, stretch, is_linear, *controls)
-        sources = dict(outline.definitions)
+        self.readers = Readers(self.parse, partial(self.of_parameters, what="a metric's window"))
+        self.metrics: dict[str, Metric] = {}
+        sources = {name: (source, _field_of(name)) for name, source in outline.definitions}
+        for each in outline.metrics:
+            self.metrics[each.name] = metric = Metric(each, first, frame)
+            first += len(metric.states)
+            sources[each.name] = each.source if metric.is_extreme else 0.0, each.source_field
         order = in_order_of_use(sources, self.names)
         # Those not yet parsed are never read, but a misspelling can be matched against them.
         self.names |= dict.fromkeys(sources, ZERO)
         for name in order:
-            self.names[name] = self._array(sources[name], f"model.definitions.{name}")
+            is_metric = name in self.metrics
+            self.names[name] = (
+                self.metrics[name].value(self.readers) if is_metric else self._array(*sources[name])
+            )
 
     def parse(self, source: Source, field: str, more: Mapping[str, Value] | None = None) -> Expr:
         """One number."""
@@ -128,6 +139,10 @@ class Scope:
             for at in (lower, lower + 1)
         )
         return low + (high - low) * slope * (TIME - anchor) if is_linear else low
+
+
+def _field_of(definition: str) -> str:
+    return f"{'population' if definition in (MEAN, SD) else 'model.definitions'}.{definition}"
 
 
 def require_fixed(value: Expr, field: str, what: str) -> Expr:

@@ -98,7 +98,9 @@ def _joined(imported: Model, given: Model, own: list[str]) -> Model:
             "model",
             f"the SBML model already has a {taken!r}, which no input can replace. Rename yours.",
         )
-    parts = {name: getattr(given, name) for name in ("doses", "inputs", "tables", "noise")}
+    parts = {
+        name: getattr(given, name) for name in ("doses", "inputs", "tables", "noise", "metrics")
+    }
     parts["parameters"] = imported.parameters | {name: given.parameters[name] for name in own}
     parts["definitions"] = imported.definitions | given.definitions
     return imported.model_copy(update=parts | {"events": [*given.events, *imported.events]})
