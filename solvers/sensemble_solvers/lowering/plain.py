@@ -37,7 +37,7 @@ def lower_plain(
     dtype = members.dtype if given.solver.dtype == "auto" else given.solver.dtype
     job = given if given.links else plain_job(once, dtype)
     if is_drawn := draws_effects(given) and not given.links:
-        members = with_random_names(members, given)
+        members = with_random_names(members, given, declared.shapes)
     job, members, origin = expand(job, members, dtype, is_fit, given.analysis.kind)
     studies = replicates_of(given) if repeats_study(given) else 1
     if is_drawn:

@@ -1,9 +1,11 @@
 """A job that simulates: it draws a population's random effects, or repeats a study."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ..errors import JobError
 from ..spec import Job
+from ..symbolic.shaped import Shape
 from .ensemble.draws import shares_patients
 from .ensemble.members import Members
 from .population import require_random
@@ -42,10 +44,13 @@ def each_once(job: Job) -> Job:
     return job.model_copy(update={"ensemble": once})
 
 
-def with_random_names(members: Members, job: Job) -> Members:
+def with_random_names(members: Members, job: Job, shapes: Mapping[str, Shape]) -> Members:
     """Importers then take them for columns. Their values wait for the number of members."""
     assert job.population
     require_random(job)
+    if array := next((name for name in job.population.random if shapes.get(name)), None):
+        reason = f"{array!r} is an array. Declare a number for each random effect."
+        raise JobError("population.random", reason)
     return replace(members, names=[*members.names, *job.population.random])
 
 

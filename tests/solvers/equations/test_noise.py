@@ -207,5 +207,6 @@ def test_replicates_of_a_file_and_of_records(tmp_path):
     job = {"model": one_state("k", 0, k=1), "ensemble": {"file": str(table), "replicates": 2}}
     assert sensemble.run(job | {"time": {"end": 1}})["y"].ravel() == pytest.approx([1, 1, 2, 2])
     rows = [{"ID": subject, "TIME": 1, "DV": 1} for subject in (1, 2)]
-    with pytest.raises(sensemble.JobError, match=r"ensemble\.replicates: the records"):
-        sensemble.run(job | {"ensemble": {"replicates": 2}, "records": {"rows": rows}})
+    noisy = {"model": job["model"] | {"noise": {"y": 1}}, "solver": {"step": 0.1}}
+    result = sensemble.run(noisy | {"ensemble": {"replicates": 2}, "records": {"rows": rows}})
+    assert (list(result.labels.member), len(set(result["y"].ravel()))) == ([1, 1, 2, 2], 4)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import devices, limits
-from ...errors import JobError, JobFailedError, quote
+from ...errors import JobError, quote
 from ...lowering import Task
 from ...lowering.ensemble.draws import Draws
 from ...lowering.importers.subjects import Subjects
@@ -186,10 +186,10 @@ class Vpc(Analysis):
         pred = self._solved(self.width * np.arange(size), zeros, monitor, result)[0][..., -2]
         has_dv = np.isfinite(self._subjects.observed("DV"))
         if not (pred > 0).ravel()[self._observations.places].any():
-            raise JobFailedError(
-                "analysis.prediction_corrected: without random effects, the model fails or predicts"
-                " nothing above 0. Use kind solve to see why, or leave the correction out.",
-                "invalid_job",
+            raise JobError(
+                "analysis.prediction_corrected",
+                "without random effects, the model fails or predicts nothing above 0. Use kind"
+                " solve to see why, or leave the correction out.",
             )
         if (is_lost := has_dv & ~(pred > 0)).any():
             result.warnings.append(

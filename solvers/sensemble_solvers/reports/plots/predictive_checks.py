@@ -21,20 +21,19 @@ def draw_check(canvas: Canvas) -> None:
     strata = [*canvas.some(strata, 4 if sides else MOST_PANELS, "strata")]
     levels = canvas.some(np.argsort(labels.quantile).tolist(), _MOST_QUANTILES, "quantiles")
     panels = canvas.panels(len(strata) * (1 + len(sides)), len(strata) if sides else None)
-    interval = f"simulated, {100 * float(arrays['confidence']):g}% interval"
+    outer = [at for at in levels if labels.quantile[at] != 0.5]
+    names = dict.fromkeys(outer[:1], ", ".join(f"{100 * labels.quantile[at]:g}%" for at in outer))
     for at, stratum in enumerate(strata):
         main, *others = own_panels = panels[at :: len(strata)]
         bins = np.flatnonzero(arrays["stratum"] == stratum)
         _data(main, arrays, bins)
         for level in levels:
-            is_median = labels.quantile[level] == 0.5
-            name = "median" if is_median else _others(labels.quantile, levels)
-            shown = name if is_median or level == _first_other(labels.quantile, levels) else None
-            _compare(main, arrays, "quantiles", bins, (level,), is_median, shown, interval)
+            name = names.get(level) if level in outer else "median"
+            _compare(main, arrays, "quantiles", bins, (level,), level not in outer, name)
         title = wrapped(printable(labels.stratum[stratum])).replace("$", r"\$")
         main.set(ylabel=labels.plotted[1], title=title * (labels.stratum != ["all"]))
         for panel, side in zip(others, sides, strict=True):
-            _compare(panel, arrays, side, bins, (), True, None, interval)
+            _compare(panel, arrays, side, bins, (), True, None)
             limit = arrays["limits"][bins[0], int(side == "above")]
             panel.set(ylabel=f"share {side} " + (f"{limit:g}" if limit == limit else "a limit"))
             panel.set(ylim=(-0.04, 1.04), xlim=main.get_xlim())
@@ -42,15 +41,8 @@ def draw_check(canvas: Canvas) -> None:
             panel.set_xlabel(labels.plotted[0])
     if panels:
         canvas.legend(panels[0])
-    canvas.title(f"Predictive check against {int(arrays['replicates']):,} simulated studies")
-
-
-def _others(quantiles: list[float], levels: Any) -> str:
-    return ", ".join(f"{100 * quantiles[at]:g}%" for at in levels if quantiles[at] != 0.5)
-
-
-def _first_other(quantiles: list[float], levels: Any) -> int | None:
-    return next((at for at in levels if quantiles[at] != 0.5), None)
+    confidence, count = 100 * float(arrays["confidence"]), int(arrays["replicates"])
+    canvas.title(f"Predictive check: {confidence:g}% intervals of {count:,} simulated studies")
 
 
 def _data(panel: Any, arrays: dict[str, Any], bins: Any) -> None:
@@ -69,7 +61,6 @@ def _compare(
     level: tuple[int, ...],
     is_central: bool,
     label: str | None,
-    interval: str,
 ) -> None:
     t, place = arrays["bin_time"][bins], (bins, *level)
     observed, ends = arrays[f"observed_{name}"][place], arrays[f"simulated_{name}_interval"][place]
@@ -84,9 +75,9 @@ def _compare(
         color=colour,
         alpha=0.3,
         linewidth=0,
-        label=label and f"{label}: {interval}",
+        label=label and f"simulated {label}",
     )
     look = ".-" if is_central else ".--"
-    panel.plot(t, observed, look, color=ORANGE, label=label and f"{label}: observed")
+    panel.plot(t, observed, look, color=ORANGE, label=label and f"observed {label}")
     if (outside := is_outside(observed, ends)).any():
         panel.plot(t[outside], observed[outside], "o", color=ORANGE, markerfacecolor="none", ms=9)
