@@ -6,6 +6,7 @@ That problem also carries s = (∂y/∂p) v for a direction v, as states of its 
 
 and its objective is w L + (∂L/∂p) v. With w = 0 its gradient is the Hessian times v. The map of s
 has a saltation term in turn, also at a kink: the rates are continuous there, but not those of s.
+A problem without an objective gains the slopes of its outputs along v, as further outputs.
 """
 
 import functools
@@ -71,13 +72,19 @@ def _differentiated(problem: Problem) -> Problem:
         return filled(substitute(tangents(roots, moves), _exact_powers(roots)), roots)
 
     objective, jumps, rates = problem.objective, problem.jumps, along(problem.rates)
-    assert objective
+    outputs = problem.outputs
     weight = symbol("input", first + len(problem.wrt))
-    parts = objective.term, objective.final
-    term, final = (
-        where(weight, weight * part, 0) + length * slope
-        for part, slope in zip(parts, along(substitute(parts, _plain_squares(parts))), strict=True)
-    )
+
+    def slopes_of(parts: Sequence[Expr]) -> list[Expr]:
+        return [length * slope for slope in along(substitute(parts, _plain_squares(parts)))]
+
+    if objective:
+        parts = objective.term, objective.final
+        pairs = zip(parts, slopes_of(parts), strict=True)
+        term, final = (where(weight, weight * part, 0) + slope for part, slope in pairs)
+        objective = replace(objective, term=term, final=final)
+    else:
+        outputs = (*outputs, *slopes_of(outputs))
     if jumps:
         after = filled(substitute(along(jumps.states), {x: x.args[0] for x in jumps.delays}), rates)
         slopes = [*jumps.slopes, *along(jumps.slopes)] or [*problem.rates, *rates]
@@ -94,7 +101,8 @@ def _differentiated(problem: Problem) -> Problem:
         input_count=weight.index + 1,
         initial=(*problem.initial, *along(problem.initial)),
         rates=(*problem.rates, *rates),
-        objective=replace(objective, term=term, final=final),
+        outputs=outputs,
+        objective=objective,
         jumps=jumps,
         algebraic=(*problem.algebraic, *(z + problem.state_count for z in problem.algebraic)),
         noise=noise,

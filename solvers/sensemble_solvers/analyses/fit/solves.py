@@ -1,5 +1,6 @@
 """The same members solved again and again, each time with what the last solve taught of them."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -20,9 +21,9 @@ from ..solving import solve
 from .observations import observations_of
 
 
-def fitted_task(task: Task, values: Any) -> Task:
-    """A task that was selected, with `values` [member, wrt] in place of its own."""
-    wrt, names = list(task.outline.wrt), task.members.names
+def fitted_task(task: Task, values: Any, columns: Sequence[str] = ()) -> Task:
+    """A task that was selected, with `values` for these columns, by default those of its wrt."""
+    wrt, names = list(columns or task.outline.wrt), task.members.names
     fitted = set(wrt)
     others = [at for at, name in enumerate(names) if name not in fitted]
     table = np.hstack([values, table_of(task)[:, others]], dtype=task.dtype)
@@ -52,27 +53,33 @@ class _EverySave(Experiments):
 
 
 class Solves:
-    def __init__(self, task: Task, monitor: Monitor, result: Result) -> None:
+    def __init__(
+        self, task: Task, monitor: Monitor, result: Result, columns: Sequence[str] = ()
+    ) -> None:
         """The task was selected. What solving costs is added to `result`."""
-        self._given = task
+        self._given, self._columns = task, columns
         if isinstance(layout := task.layout, Experiments) and not task.problem.objective:
             every = _EverySave(*(getattr(layout, field.name) for field in fields(layout)))
             task = replace(task, origin=replace(task.origin, layout=every))
         self._task, self._monitor, self._result = task, monitor, result
         self._steps = np.zeros(task.members.size, np.int32)
-        self._method = np.zeros(task.members.size, np.int8)
+        self.method = np.zeros(task.members.size, np.int8)
 
-    def at(self, rows: Any, values: Any) -> dict[str, Any]:
+    def at(self, rows: Any, values: Any, directions: Any = None) -> dict[str, Any]:
         """A member that was once stiff is spared the explicit attempt.
 
         Members that step together wait for the slowest, so like ones are put side by side.
         """
-        turns = np.lexsort((self._steps[rows], self._method[rows]))
-        groups = np.split(turns, [np.count_nonzero(self._method[rows] == 0)])
-        parts = [self._solve(rows[g], values[g], at) for at, g in enumerate(groups) if g.size]
+        turns = np.lexsort((self._steps[rows], self.method[rows]))
+        groups = np.split(turns, [np.count_nonzero(self.method[rows] == 0)])
+        parts = [
+            self._solve(rows[g], values[g], None if directions is None else directions[g], at)
+            for at, g in enumerate(groups)
+            if g.size
+        ]
         places = np.argsort(turns)
         arrays = {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
-        self._steps[rows], self._method[rows] = arrays["steps"], arrays["method"]
+        self._steps[rows], self.method[rows] = arrays["steps"], arrays["method"]
         return arrays
 
     def hessian(self, rows: Any, values: Any) -> Any:
@@ -93,11 +100,13 @@ class Solves:
         arrays, _ = with_hessian(task, slice(0, len(rows)), self._monitor, own)
         return devices.to_host(arrays["hessian"], device, result.transfers).astype(float)
 
-    def _solve(self, rows: Any, values: Any, method: int) -> dict[str, Any]:
+    def _solve(self, rows: Any, values: Any, directions: Any, method: int) -> dict[str, Any]:
         result, device, turns = self._result, self._result.route.device, np.arange(len(rows))
         if not devices.is_host(device):  # There each new number of members compiles a little.
             turns = np.pad(turns, (0, (1 << (len(rows) - 1).bit_length()) - len(rows)), "edge")
-        task = fitted_task(select(self._task, rows[turns], result.transfers), values[turns])
+        task = select(self._task, rows[turns], result.transfers)
+        task = fitted_task(task, values[turns], self._columns)
+        task = task if directions is None else task.along(directions[turns])
         if method:
             result = replace(
                 result, route=replace(result.route, method=result.labels.method[method])

@@ -1,0 +1,1 @@
+"""Mixed-effects fits: `fit` is the analysis, and each other module one layer below it."""

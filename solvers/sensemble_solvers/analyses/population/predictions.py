@@ -1,0 +1,107 @@
+"""Each subject's likelihood and its derivatives by x = (θ, η), from the kernels."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...lowering import Task
+from ...lowering.model.equations import lower_equations
+from ...lowering.population import MEAN, SD
+from ...progress import Monitor
+from ...result import Result
+from ...status import FIRST_FAILURE, Status
+from ..fit.solves import Solves
+from .measurements import Measurements, Terms
+
+
+class Prediction(NamedTuple):
+    """Each [member, ...]. `measurements` has the notation."""
+
+    status: Any
+    mean: Any
+    sd: Any
+    terms: Terms
+    slopes: Any
+    """[member, time, 2, wrt]: a and c."""
+    bends: Any = None
+    """[member, direction, time, 2, wrt]: ∇²f v/s and ∇²s v/s, for each direction v."""
+
+    @property
+    def loss(self) -> Any:
+        return np.where(self.status < FIRST_FAILURE, self.terms.loss.sum(axis=1), np.nan)
+
+    @property
+    def gradient(self) -> Any:
+        return _summed(self.terms.slopes[..., None], self.slopes)[:, 0]
+
+    @property
+    def information(self) -> Any:
+        return _summed(self.slopes, self.terms.information @ self.slopes)
+
+    def hessian_times(self, directions: Any) -> Any:
+        """[member, direction, wrt], for the directions of `bends`."""
+        along = self.slopes @ directions.swapaxes(-1, -2)[:, None]
+        own = np.einsum("ntc,nktcx->nkx", self.terms.slopes, self.bends)
+        return own + _summed(self.terms.curvature @ along, self.slopes)
+
+
+def _summed(a: Any, b: Any) -> Any:
+    """aᵀb, over the times and the two parts."""
+    return a.reshape(len(a), -1, a.shape[-1]).swapaxes(1, 2) @ b.reshape(len(b), -1, b.shape[-1])
+
+
+def with_kernel_for(
+    task: Task, wrt: tuple[str, ...], outputs: tuple[str, ...] = (MEAN, SD)
+) -> Task:
+    """The same job, with first derivatives of these outputs by these names."""
+    outline = task.outline._replace(wrt=wrt, outputs=outputs, kind="jacobian" if wrt else "solve")
+    equations = lower_equations(outline)
+    atol = task.atol[: _own_states(task)]
+    atol += [min(atol)] * (equations.problem.state_count - len(atol))
+    return replace(task, outline=outline, equations=equations, atol=atol)
+
+
+def _own_states(task: Task) -> int:
+    shapes = dict(task.outline.shapes)
+    return sum(int(np.prod(shapes.get(name, ()))) for name, _ in task.outline.states)
+
+
+class Predictions:
+    """A member is any subject, by its row, at any x. So one ensemble can try many."""
+
+    def __init__(
+        self, task: Task, measurements: Measurements, effects: int, monitor: Monitor, result: Result
+    ) -> None:
+        """The task was selected, and has second derivatives by x."""
+        self.measurements, self.rtol = measurements, task.rtol
+        # Without a measurement, a prediction such as log(0) does no harm.
+        save = np.where(measurements.is_present, task.schedule.save, np.nan)
+        task = replace(task, schedule=replace(task.schedule, save=save))
+        names = task.outline.wrt
+        self._first = Solves(with_kernel_for(task, names[-effects:]), monitor, result, names)
+        self._second = Solves(task, monitor, result, names)
+        self.method = self._second.method = self._first.method
+
+    def first(self, rows: Any, x: Any) -> Prediction:
+        """With derivatives by η alone."""
+        arrays = self._first.at(rows, x)
+        return self._read(rows, arrays["status"], arrays["y"], arrays["jacobian"][:, None])
+
+    def second(self, rows: Any, x: Any, directions: Any) -> Prediction:
+        """`directions` is [member, direction, wrt]."""
+        size, count, width = directions.shape
+        copies = rows.repeat(count), x.repeat(count, axis=0), directions.reshape(-1, width)
+        arrays = self._second.at(*copies)
+        jacobian = arrays["jacobian"].reshape(size, count, -1, 4, width)
+        status = arrays["status"].reshape(size, count).max(axis=1)
+        return self._read(rows, status, arrays["y"][::count], jacobian)
+
+    def _read(self, rows: Any, status: Any, y: Any, jacobian: Any) -> Prediction:
+        own, mean, sd = self.measurements.of(rows), y[..., 0], y[..., 1]
+        terms = own.terms(mean, sd)
+        scaled = jacobian / sd[:, None, :, None, None]
+        scaled = np.where(own.is_present[:, None, :, None, None], scaled, 0)
+        is_finite = np.isfinite(terms.loss.sum(axis=1) + scaled.sum(axis=(1, 2, 3, 4)))
+        status = np.where(is_finite | (status >= FIRST_FAILURE), status, Status.NOT_FINITE.value)
+        return Prediction(status, mean, sd, terms, scaled[:, 0, :, :2], scaled[:, :, :, 2:])

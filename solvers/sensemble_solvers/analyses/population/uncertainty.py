@@ -1,0 +1,80 @@
+"""The covariance of the estimates, from differences of the objective's exact gradient."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .objective import Objective, Point
+
+_STEP, _LONGEST_STEP = 0.01, 1e-3
+"""In standard errors, and in the coordinates."""
+_UNSEEN = 1e-3
+"""Of the expected curvature by a logarithm of L's diagonal. With less, that is as good as 0."""
+_CONFOUNDED, _FLAT = 1e-10, 3e-3
+"""Of the expected curvature as a share of its diagonal, and of the true one as a share of that."""
+_INVOLVED = 1e-3
+
+
+class Uncertainty(NamedTuple):
+    """By the coordinates."""
+
+    hessian: Any
+    """Made positive, for a search to go on with."""
+    covariance: Any
+    """It is 0 for those that the next three mark, and all NaN away from a minimum."""
+    is_bound: Any
+    is_vanishing: Any
+    is_open: Any
+
+
+def uncertainty(objective: Objective, point: Point, kind: str) -> Uncertainty:
+    """The differences are along the axes of the expected covariance, so each has a like error."""
+    coordinates, information, size = (
+        objective.coordinates,
+        objective.information(point),
+        len(point.place),
+    )
+    own = information.diagonal()
+    is_vanishing = np.append(np.zeros(coordinates.count, bool), coordinates.is_diagonal)
+    is_vanishing &= own < _UNSEEN
+    is_bound = (point.place <= coordinates.low) | (point.place >= coordinates.high)
+    is_bound &= ~is_vanishing
+    is_free = ~(is_bound | is_vanishing)
+    scale = np.where(own > 0, own, 1) ** -0.5
+    values, vectors = np.linalg.eigh((information * np.outer(scale, scale))[is_free][:, is_free])
+    axes = np.zeros((size, len(values)))
+    axes[is_free] = vectors
+    is_seen = values > _CONFOUNDED
+    is_open = (abs(axes[:, ~is_seen]) > _INVOLVED).any(axis=1)
+    axes = scale[:, None] * axes[:, is_seen] / np.sqrt(values[is_seen])
+    marks = is_bound, is_vanishing
+    unknown = Uncertainty(information, np.full((size, size), np.nan), *marks, is_open)
+    if kind == "none" or not axes.size:
+        return unknown
+
+    hessian = _hessian_along(objective, point, axes)
+    if not np.isfinite(hessian).all():
+        return unknown
+    values, vectors = np.linalg.eigh(hessian)
+    axes = axes @ vectors
+    duals = information @ axes
+    amended = information + (duals * (np.maximum(abs(values), _FLAT) - 1)) @ duals.T
+    if values[0] < -_FLAT:
+        return unknown._replace(hessian=amended)
+    flat = axes[:, values < _FLAT] / scale[:, None]
+    is_open |= (abs(flat) > 30 * _INVOLVED * np.linalg.norm(flat, axis=0)).any(axis=1)
+    inverse = (axes / np.where(values < _FLAT, np.inf, values)) @ axes.T
+    swings = point.shares.gradient @ inverse
+    covariance = swings.T @ swings if kind == "sandwich" else 2 * inverse
+    return Uncertainty(amended, covariance, *marks, is_open)
+
+
+def _hessian_along(objective: Objective, point: Point, axes: Any) -> Any:
+    coordinates, place = objective.coordinates, point.place
+    room = 0.5 * np.minimum(place - coordinates.low, coordinates.high - place)
+    longest = np.nanmin(np.minimum(room, _LONGEST_STEP)[:, None] / abs(axes), axis=0)
+    steps = np.minimum(_STEP, longest)
+    changes = objective.gradients_beside(point, place + (axes * steps).T) - point.gradient
+    found = changes @ axes / steps[:, None]
+    weights = steps[:, None] / np.add.outer(steps, steps)  # The longer step has the less noise.
+    return weights * found + (weights * found).T
