@@ -37,8 +37,9 @@ _EXPLANATIONS = {
     ),
     Status.INVALID_INPUT: (
         "had a parameter, an initial value, a dose or a delay that is not valid",
-        "Check those rows of the ensemble. Values must be finite, a dose's every above 0, its"
-        " count whole, and a duration or a delay not negative.",
+        "Check those rows of the ensemble. Values must be finite, a dose's every and rate above 0,"
+        " its count whole, and a duration, a lag, a bioavailability or a delay not negative. The"
+        " intervals of steady doses must divide the longest.",
     ),
     Status.TOO_MANY_EVENTS: (
         "met events or switches that came ever faster",
@@ -48,7 +49,8 @@ _EXPLANATIONS = {
         "reached no steady state, or one that is unstable or has no derivative",
         "Solve one of them over a span, to see whether it oscillates or grows. If it only settles"
         " slowly, raise solver.max_steps. A rate constant of 0 may have to be left out of wrt."
-        " If the rates differ widely, set solver.dtype to float64.",
+        " If the rates differ widely, set solver.dtype to float64. Under steady dosing, look for a"
+        " dose that is more than elimination can clear, or for a state that never settles.",
     ),
     Status.INCONSISTENT: (
         "found no solution of the algebraic equations, at the start or after a jump",
@@ -56,8 +58,10 @@ _EXPLANATIONS = {
         " exists at t_final.",
     ),
     Status.OUT_OF_ROOM: (
-        "had more delayed events waiting, or needed a longer history, than there is room for",
-        "For events, raise solver.max_pending. For delay(), loosen the tolerances, or shorten wrt.",
+        "had more delayed events or doses waiting, or needed a longer history, than there is"
+        " room for",
+        "For events and doses, raise solver.max_pending. For delay(), loosen the tolerances, or"
+        " shorten wrt.",
     ),
 }
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..memo import cached_property
 from ..problem import DUE, HALT
-from ..symbolic.graph import TIME, ZERO, Expr, apply, number, symbol
+from ..symbolic.graph import ONE, TIME, ZERO, Expr, apply, number, symbol, where
 
 NEVER = number(math.inf)
 STATUS = symbol("discrete", HALT)
@@ -31,10 +31,22 @@ class Action(NamedTuple):
     """The order of the lowest derivative of the states that it can make jump."""
 
 
+class OwnTime(NamedTuple):
+    """Variables, where resets or run-ins make the model's time origin + speed (clock - anchor)."""
+
+    is_live: Expr
+    """If so, the origin is 0 and the speed 1. If not, the model's own doses and events wait."""
+    origin: Expr
+    anchor: Expr
+    speed: Expr
+
+
 class Frame:
     """A setting is a number of the job, such as a dose's amount, passed as one more input."""
 
-    def __init__(self, first_setting: int, is_steady: bool = False) -> None:
+    def __init__(
+        self, first_setting: int, is_steady: bool = False, has_own_time: bool = False
+    ) -> None:
         self._first_setting = first_setting
         self.settings: dict[str, Expr] = {}
         self.first_values = [ZERO] * (DUE + 1)
@@ -45,6 +57,12 @@ class Frame:
         self.alarm = self.variable(ZERO) if is_steady else ZERO
         """When a member that runs until it is steady is next looked at."""
         self.span = self.alarm - self.start if is_steady else symbol("span")
+        self.counters: list[Expr] = []
+        self.own_time, self.time, self.is_live = None, TIME, ONE
+        if has_own_time:
+            firsts = ZERO, self.setting("first time"), ZERO, ZERO
+            self.own_time = own = OwnTime(*map(self.variable, firsts))
+            self.time, self.is_live = own.origin + own.speed * (TIME - own.anchor), own.is_live
 
     def setting(self, key: str) -> Expr:
         return self.settings.setdefault(
@@ -54,6 +72,11 @@ class Frame:
     def variable(self, first_value: Expr) -> Expr:
         self.first_values.append(first_value)
         return symbol("discrete", len(self.first_values) - 1)
+
+    def counter(self, first_value: Expr) -> Expr:
+        """A variable that a reset gives its first value again, as if the start were there."""
+        self.counters.append(self.variable(first_value))
+        return self.counters[-1]
 
     @property
     def direction(self) -> Expr:
@@ -86,3 +109,9 @@ class Frame:
 
     def timed(self, timer: Expr, changes: Mapping[Expr, Expr], moment: Expr) -> Action:
         return Action(timer <= self.direction * TIME + self.slack, changes, moment, timer)
+
+    def scheduled(self, time: Expr, changes: Mapping[Expr, Expr], moment: Expr) -> Action:
+        """As `timed`, in the model's time."""
+        own = self.own_time
+        timer = where(own.is_live, time + own.anchor, NEVER) if own else time
+        return self.timed(timer, changes, moment)

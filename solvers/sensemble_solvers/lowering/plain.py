@@ -1,7 +1,10 @@
 """From a job to its task, in the order that each step needs the last."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from .. import devices
 from ..errors import JobError
@@ -10,7 +13,10 @@ from ..symbolic.parser import names_in
 from .arrays import Operands, TensorSource, require_shape
 from .ensemble.draws import Draws, with_effects
 from .ensemble.members import lower_members
+from .events.timetable import run_in_length
 from .importers.expansion import expand
+from .importers.origin import Origin
+from .model.compartments import unused_nonmem_names, with_infusions_as_series
 from .model.declarations import declare
 from .model.equations import Equations, constant_value, lower_equations
 from .model.outline import Outline, outline
@@ -38,7 +44,9 @@ def lower_plain(
     job = given if given.links else plain_job(once, dtype)
     if is_drawn := draws_effects(given) and not given.links:
         members = with_random_names(members, given, declared.shapes)
+    unused = unused_nonmem_names(job)
     job, members, origin = expand(job, members, dtype, is_fit, given.analysis.kind)
+    origin = replace(origin, warnings=origin.warnings + unused) if unused else origin
     studies = replicates_of(given) if repeats_study(given) else 1
     if is_drawn:
         members = with_effects(
@@ -50,12 +58,16 @@ def lower_plain(
         for name, each in (job.analysis.data or {}).items()
     }
     data_shapes = {name: tuple(x.shape[2:]) for name, x in named.items() if x.shape[2:]}
-    found = outline(job, members, declared, data_shapes, is_fit)
+    job = with_infusions_as_series(job)
+    found = outline(job, members, declared, data_shapes, is_fit, origin.subjects)
+    has_run_ins = bool(found.regimen and found.regimen.steadily_dosed)
+    if has_run_ins and dtype == "float32":
+        raise JobError("solver.dtype", "a steady state of dosing needs float64. Set it so.")
     equations = lower_equations(found)
-    schedule = lower_schedule(job.time, rows, operands)
+    schedule = _schedule(job, found, origin, rows, operands)
     _require_fixed_saves(found, equations, schedule)
     _require_forward(equations, schedule)
-    rtol = lower_rtol(job.solver, dtype, job.time.steady)
+    rtol = lower_rtol(job.solver, dtype, job.time.steady or has_run_ins)
     require_resolution(schedule, dtype, rtol)
     shapes = {name: declared.shapes.get(name, ()) for name in job.model.states}
     atol = lower_atol(job.solver, dtype, shapes)
@@ -68,6 +80,25 @@ def lower_plain(
         _require_device(job, *resident)
     parts = (found, equations, members, schedule, settings)
     return Task(job, *parts, defaults, held, data, dtype, rtol, atol, operands, origin, given)
+
+
+def _schedule(
+    job: Job, outline: Outline, origin: Origin, rows: int, operands: Operands
+) -> Schedule:
+    """Earlier occasions and run-ins lie on the clock before the start."""
+    time = job.time
+    if not (outline.regimen and outline.regimen.has_own_time):
+        return lower_schedule(time, rows, operands)
+    if origin.subjects:
+        early = origin.subjects.clocks.start
+        schedule = lower_schedule(time.model_copy(update={"start": early}), rows, operands)
+        return replace(schedule, start=time.start, early=early)
+    schedule = lower_schedule(time, rows, operands)
+    end = float(np.nanmax(schedule.save)) if schedule.end is None else schedule.end
+    periods = (dose.every for dose in job.model.doses if isinstance(dose.every, float))
+    return replace(
+        schedule, early=time.start - run_in_length(max(abs(end), abs(time.start), *periods))
+    )
 
 
 def _require_device(job: Job, field: str, device: str) -> None:

@@ -33,6 +33,12 @@ class Schedule:
     """Whether `save` has shares of the span, whose end is an expression."""
     ends: NDArray[Any] | None = None
     """[member], from `until`."""
+    early: float | None = None
+    """Where the clock begins, if run-ins or earlier occasions come before the start."""
+
+    @property
+    def first(self) -> float:
+        return self.start if self.early is None else self.early
 
     @property
     def count(self) -> int:
@@ -46,12 +52,14 @@ class Schedule:
             save = np.where(save == 1, ends, self.start + save * (ends - self.start))
         is_reached = save <= ends + ROUNDING[dtype] * abs(ends)
         save = np.where(is_reached, np.minimum(save, ends), np.nan)
-        return Schedule(self.start, None, 1.0, save, ends=np.fmax(ends[:, 0], self.start))
+        return Schedule(
+            self.start, None, 1.0, save, ends=np.fmax(ends[:, 0], self.start), early=self.early
+        )
 
     def clock(self, span: slice, dtype: str, max_step: float | None, fewest_steps: int) -> Clock:
         """Without a `max_step`, each member takes at least `fewest_steps`."""
         rows = self.save[span] if self.save.ndim == 2 else self.save[None]
-        start = self.direction * self.start
+        start = self.direction * self.first
         end = math.inf if self.end is None else self.direction * self.end
         saves = np.multiply(rows, self.direction, dtype=dtype, order="C")
         np.minimum(np.maximum(saves, start, out=saves), end, out=saves)
@@ -76,7 +84,7 @@ class Schedule:
     @cached_property
     def _is_far_from_zero(self) -> bool:
         """Then a clock that starts at 0 allows shorter steps, and its differences are exact."""
-        if self.start == 0 or self.ends is not None:
+        if self.start == 0 or self.ends is not None or self.early is not None:
             return False
         extremes = np.fmin.reduce(self.save, axis=None), np.fmax.reduce(self.save, axis=None)
         times = extremes if self.end is None else (self.end,)
@@ -141,7 +149,7 @@ def require_resolution(schedule: Schedule, dtype: str, rtol: float) -> None:
     if dtype == "float64" or schedule.is_stretched:
         return
     save = schedule.save
-    times = [schedule.start, float(np.nanmin(save)), float(np.nanmax(save))]
+    times = [schedule.first, float(np.nanmin(save)), float(np.nanmax(save))]
     times += [] if schedule.end is None else [schedule.end]
     span, largest = max(times) - min(times), max(map(abs, times))
     precision = np.finfo(dtype)

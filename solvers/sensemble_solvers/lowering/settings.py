@@ -10,6 +10,7 @@ from ..errors import JobError
 from ..spec import Job, Model
 from .curves import TablePacker
 from .events.doses import is_on_timeline, pack_timeline
+from .events.timetable import pack_run_in
 from .importers.origin import Origin
 from .model import noise
 from .model.outline import DOSE_PARTS, EVENT_REPEATS, METRIC_PARTS, Outline
@@ -69,21 +70,27 @@ def lower_settings(
             )
         pack_timeline(packer, listed, outline.dosed_states, dtype, ROUNDING[dtype])
 
-    values = {"start": schedule.start, "direction": schedule.direction, "rounding": ROUNDING[dtype]}
+    values = {"start": schedule.first, "direction": schedule.direction, "rounding": ROUNDING[dtype]}
+    values["first time"] = schedule.start
     for at, dose in enumerate(dose for dose in model.doses if not is_on_timeline(dose)):
         values |= {f"series {at} {part}": getattr(dose, part) for part in DOSE_PARTS}
     values |= {f"event {at}": event.at for at, event in enumerate(model.events)}  # type: ignore[misc]
     for at, event in enumerate(model.events):
         values |= {f"model.events[{at}].{part}": getattr(event, part) for part in EVENT_REPEATS}
+    for name, compartment in model.compartments.items():
+        values |= {f"model.compartments.{name}.{part}": value for part, value in compartment}
+    if outline.regimen and not origin.subjects:
+        pack_run_in(packer, schedule.first, schedule.start)
     for name, metric in model.metrics.items():
         values |= {f"model.metrics.{name}.{part}": getattr(metric, part) for part in METRIC_PARTS}
     values |= packer.settings | delays | _of_noise(job, schedule)  # type: ignore[arg-type]
     own = origin.subjects.pack(packer, job, outline.dosed_states, dtype) if origin.subjects else {}
+    values = dict.fromkeys(own, 0.0) | values
     if len(table := packer.table()) > 2 ** np.finfo(dtype).nmant:
         raise JobError(
             "solver.dtype", "float32 cannot count so many doses and points. Use float64."
         )
-    return Settings(values, table, _missed(model, schedule) + _cut(model, schedule), own)
+    return Settings(values, table, _missed(model, schedule) + _cut(model, schedule, origin), own)
 
 
 def _of_noise(job: Job, schedule: Schedule) -> dict[str, float]:
@@ -109,7 +116,10 @@ def _of_noise(job: Job, schedule: Schedule) -> dict[str, float]:
 def _missed(model: Model, schedule: Schedule) -> list[str]:
     start = schedule.start
     for section in ("doses", "events"):
-        for index, at in enumerate(entry.at for entry in getattr(model, section)):
+        for index, entry in enumerate(getattr(model, section)):
+            at, is_dose = entry.at, section == "doses"
+            if is_dose and (entry.steady or getattr(model.compartments.get(entry.state), "lag", 0)):
+                continue
             if isinstance(at, float) and (
                 schedule.direction * (start - at) > ROUNDING["float64"] * max(abs(start), abs(at))
             ):
@@ -120,11 +130,12 @@ def _missed(model: Model, schedule: Schedule) -> list[str]:
     return []
 
 
-def _cut(model: Model, schedule: Schedule) -> list[str]:
+def _cut(model: Model, schedule: Schedule, origin: Origin) -> list[str]:
     """Of the metrics whose windows reach outside the span."""
     if not model.metrics or schedule.is_stretched:
         return []
-    start, end = schedule.start, schedule.end or float(np.nanmax(schedule.save))
+    save = origin.subjects.times if origin.subjects else schedule.save
+    start, end = schedule.start, schedule.end or float(np.nanmax(save))
     slack = ROUNDING["float64"] * max(abs(start), abs(end))
     return [
         f"model.metrics.{name}.{part} is {time:g}, outside the span from {start:g} to {end:g}. The"

@@ -13,7 +13,7 @@ from .arrays import Tensor
 from .base import Expression, FilePath, Name, Reference, Spec, refusal
 from .messages import to_job_error
 from .metrics import Metric
-from .model_parts import Dose, Event, Input, Reaction, Table
+from .model_parts import Compartment, Dose, Event, Input, Reaction, Table
 from .model_values import Constant, Filled, Value, is_sparse
 
 
@@ -76,6 +76,12 @@ class Model(Spec):
     )
     doses: list[Dose] = Field(
         default_factory=list, max_length=limits.DOSES, description="Boluses and infusions."
+    )
+    compartments: dict[Reference, Compartment] = Field(
+        default_factory=dict,
+        max_length=limits.NAMES,
+        description="For a dosed state: its lag, bioavailability, and rate or duration of uptake.",
+        examples=[{}],
     )
     events: list[Event] = Field(
         default_factory=list,

@@ -47,12 +47,40 @@ class Dose(Spec):
     duration: Expression | None = Field(
         default=None, description="Spreads each dose evenly over this time. Default: 0, a bolus."
     )
+    steady: bool = Field(
+        default=False, description="It has been given for ever, so the start is its steady state."
+    )
 
     @model_validator(mode="after")
     def _check_numbers(self) -> Self:
+        if self.steady and self.every is None:
+            raise refusal("a steady dose repeats. Give the interval.", "every")
         if isinstance(self.duration, float) and self.duration < 0:
             raise refusal("it is negative. Give 0 for a bolus, or more.", "duration")
         _require_repeats(self, "dose")
+        return self
+
+
+class Compartment(Spec):
+    """What a state does to each dose into it, in terms of parameters and covariates."""
+
+    lag: Expression | None = Field(default=None, description="The dose arrives this much later.")
+    bioavailability: Expression | None = Field(
+        default=None, description="The share of the amount that arrives.", examples=["F"]
+    )
+    rate: Expression | None = Field(
+        default=None, description="For RATE -1, and for a model's dose without a duration."
+    )
+    duration: Expression | None = Field(
+        default=None, description="For RATE -2, and for a model's dose without one."
+    )
+
+    @model_validator(mode="after")
+    def _check_numbers(self) -> Self:
+        for name, value in self:
+            if isinstance(value, float) and (value < 0 or (name == "rate" and value == 0)):
+                least = "above 0" if name == "rate" else "of 0 or more"
+                raise refusal(f"it is {value:g}. Give a number {least}.", name)
         return self
 
 

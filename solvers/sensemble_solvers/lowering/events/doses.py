@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...spec import Dose
-from ...symbolic.graph import ONE, TIME, ZERO, Expr, apply, is_finite, where
+from ...symbolic.graph import ONE, ZERO, Expr, apply, is_finite, where
 from ..curves import Stretch, TablePacker
 from ..frame import NEVER, Action, Frame
 
 TIMELINE = "doses"
-_SHORTEST_INFUSION = 4
+SHORTEST_INFUSION = 4
 """In units of the rounding of its time. A shorter one is a bolus."""
 
 
@@ -30,14 +30,18 @@ def is_on_timeline(dose: Dose) -> bool:
     return dose.every is None and not any(isinstance(value, str) for value in numbers)
 
 
-def timeline(frame: Frame, states: Sequence[Expr]) -> Dosing:
-    """Each state has a column of boluses that end a cell, and one of rates within a cell."""
-    stretch = Stretch(frame, TIMELINE)
-    at_start = stretch.cell(frame.start - frame.slack_at(frame.start))
-    passed = frame.variable(at_start - (stretch.upper_edge(at_start - 1) >= frame.start))
-    changes = {y: y + stretch.column(2 * at, passed) for at, y in enumerate(states)}
-    action = frame.timed(stretch.upper_edge(passed), changes | {passed: passed + 1}, ZERO)
-    return Dosing([action], {y: stretch.column(2 * at + 1, passed) for at, y in enumerate(states)})
+def timeline(frame: Frame, states: Mapping[int, Expr], lag: Expr, share: Expr) -> Dosing:
+    """Each state has a column of boluses that end a cell, and one of rates within a cell.
+
+    These `states`, by their places, get a `share` of each dose after a `lag`.
+    """
+    stretch, start = Stretch(frame, TIMELINE), frame.start - lag
+    at_start = stretch.cell(start - frame.slack_at(frame.start))
+    passed = frame.counter(at_start - (stretch.upper_edge(at_start - 1) >= start))
+    changes = {y: y + share * stretch.column(2 * at, passed) for at, y in states.items()}
+    action = frame.scheduled(stretch.upper_edge(passed) + lag, changes | {passed: passed + 1}, lag)
+    rates = {y: share * stretch.column(2 * at + 1, passed) for at, y in states.items()}
+    return Dosing([action], rates)
 
 
 def pack_timeline(
@@ -48,7 +52,7 @@ def pack_timeline(
     with np.errstate(all="ignore"):
         # The rate follows from the times as they are rounded, which keeps the amount whole.
         begins, ends = (t.astype(dtype).astype(float) for t in (begins, begins + durations))
-        infused = ends - begins > _SHORTEST_INFUSION * rounding * abs(begins)
+        infused = ends - begins > SHORTEST_INFUSION * rounding * abs(begins)
         rates = np.where(infused, amounts / (ends - begins), 0)
     ends = np.where(infused, ends, begins)
     knots = np.unique([begins, ends])
@@ -82,13 +86,13 @@ def series(frame: Frame, state: Expr, parts: Mapping[str, Expr]) -> Dosing:
         """It starts past the doses that came before the start."""
         late = frame.start - frame.slack_at(first_time) - first_time
         missed = apply("ceil", late / every) if every else late > 0
-        return frame.variable(apply("minimum", apply("maximum", missed, 0), count))
+        return frame.counter(apply("minimum", apply("maximum", missed, 0), count))
 
     begun = counter(at)
     next_time = where(begun < count, time_of(begun), NEVER)
     if duration is None:
         changes = {state: state + amount, begun: begun + 1}
-        return Dosing([frame.timed(next_time, changes, time_of(begun))], {})
+        return Dosing([frame.scheduled(next_time, changes, time_of(begun))], {})
     frame.requirements.append(duration >= 0)
     ended = counter(at + duration)
     return _infusions(frame, state, amount, duration, time_of, next_time, begun, ended)
@@ -104,18 +108,18 @@ def _infusions(
     begun: Expr,
     ended: Expr,
 ) -> Dosing:
-    is_bolus = duration <= _SHORTEST_INFUSION * frame.slack_at(time_of(ZERO))
+    is_bolus = duration <= SHORTEST_INFUSION * frame.slack_at(time_of(ZERO))
     rate = where(is_bolus, 0, amount / duration)
     # What rounding moves an infusion's ends by is made up, which keeps the amount whole.
-    early = apply("stop_gradient", rate * (TIME - time_of(begun)))
-    late = apply("stop_gradient", rate * (duration - (TIME - time_of(ended))))
-    begin = frame.timed(
+    early = apply("stop_gradient", rate * (frame.time - time_of(begun)))
+    late = apply("stop_gradient", rate * (duration - (frame.time - time_of(ended))))
+    begin = frame.scheduled(
         next_time,
         {state: state + where(is_bolus, amount, early), begun: begun + 1},
         time_of(begun) + where(is_bolus, duration / 2, 0),
     )
     end_time = time_of(ended) + duration
-    end = frame.timed(
+    end = frame.scheduled(
         where(~is_bolus & (ended < begun), end_time, NEVER),
         {state: state + late, ended: ended + 1},
         end_time,

@@ -48,8 +48,8 @@ class Extreme(NamedTuple):
     def is_open(self) -> Expr:
         return self.window > 0.5
 
-    def noted(self, value: Expr) -> dict[Expr, Expr]:
-        return {self.record: value} | ({self.time: TIME} if self.time else {})
+    def noted(self, value: Expr, now: Expr) -> dict[Expr, Expr]:
+        return {self.record: value} | ({self.time: now} if self.time else {})
 
 
 class Extremes:
@@ -73,6 +73,7 @@ class Extremes:
             if y in upstream - algebraic and _has_bounded_slopes(y, rate)
         }
         self._has_begun, self._is_solving = frame.variable(ZERO), ZERO
+        self._waits = [frame.counter(e.last > frame.start if e.last else ONE) for e in extremes]
         self.turns: list[Switch] = []
         self._comparisons: list[Expr] = []
         self._is_comparing = ZERO
@@ -102,15 +103,16 @@ class Extremes:
     def around(self, actions: Sequence[Action]) -> list[Action]:
         """A window closes before all else at its instant, and opens after all else."""
         frame, closings, openings = self._frame, [], []
-        for each in self._extremes:
+        start = frame.time if frame.own_time else frame.start
+        for each, waits in zip(self._extremes, self._waits, strict=True):
             first = each.first or frame.start
-            waits = frame.variable(each.last > frame.start if each.last else ONE)
-            changes = each.noted(each.measured) | {each.window: ONE, waits: ZERO}
+            changes = each.noted(each.measured, frame.time) | {each.window: ONE, waits: ZERO}
             timer = where(waits, apply("maximum", first, frame.start), NEVER)
-            openings.append(frame.timed(timer, changes, where(first >= frame.start, first, 0)))
+            is_in_time = first >= start - (frame.slack if frame.own_time else 0)
+            openings.append(frame.scheduled(timer, changes, where(is_in_time, first, 0)))
             if last := each.last:
                 closings.append(
-                    frame.timed(where(each.is_open, last, NEVER), {each.window: ZERO}, last)
+                    frame.scheduled(where(each.is_open, last, NEVER), {each.window: ZERO}, last)
                 )
         return [*closings, *actions, *openings, Action(~self._has_begun, {}, ZERO)]
 
@@ -121,7 +123,7 @@ class Extremes:
             beats = (
                 self._counts(each) & ~self._is_comparing & _beats(each, each.measured, each.record)
             )
-            for state, value in each.noted(each.measured).items():
+            for state, value in each.noted(each.measured, self._frame.time).items():
                 after[state] = where(beats, value, after[state])
         after[self._has_begun] = ONE
 
@@ -131,16 +133,16 @@ class Extremes:
         for y, slope in self._slopes.items():
             (new,) = afterwards([rates[y]])
             changed = slope if new is rates[y] else slope + (new - rates[y])
-            after[slope] = where(self._has_begun, changed, new)
+            after[slope] = where(self._has_begun & self._frame.is_live, changed, new)
             afterwards.replace(slope, after[slope])
         for each in self._extremes:
             value, counts = afterwards([each.measured, self._counts(each)])
             beats = counts & ~self._is_comparing & _beats(each, value, after[each.record])
-            for state, new in each.noted(value).items():
+            for state, new in each.noted(value, *afterwards([self._frame.time])).items():
                 afterwards.replace(state, where(beats, new, after[state]))
 
     def _counts(self, each: Extreme) -> Expr:
-        return each.is_open & ~self._is_solving
+        return each.is_open & ~self._is_solving & self._frame.is_live
 
 
 def _beats(each: Extreme, value: Expr, record: Expr) -> Expr:

@@ -58,15 +58,18 @@ def count_firings(
     timed: Expr,
     is_midway: Expr,
     is_busy: Expr,
+    is_live: Expr,
 ) -> Expr:
     """Count the events whose condition has turned true, and return whether there is one.
 
     What one of several `timed` actions turns true and the next turns false never fires. Over
     steps in time that come together only the net change counts, so midway a count can be -1. A
-    condition that is `held` is not read while the instant `is_busy`.
+    condition that is `held` is not read while the instant `is_busy`. Nothing fires in a
+    run-in, or as it begins or ends.
     """
     has_turned = overflows = ZERO
     (stays_midway,) = afterwards([is_midway])
+    is_live &= afterwards([is_live])[0]
     status = after.get(STATUS, STATUS)
     for condition, pending, _, rules, memory, held, runs in triggers:
         (holds,) = afterwards([condition])
@@ -82,7 +85,7 @@ def count_firings(
         waiting = where(lasts, after[pending], 0)
         net = after[pending] + holds - condition
         count = where(is_midway, apply("maximum", net, 0), waiting + turns)
-        afterwards.replace(pending, where(stays_midway, net, count))
+        afterwards.replace(pending, where(is_live, where(stays_midway, net, count), 0))
         for queue, value in zip(memory.values(), afterwards(list(memory)), strict=True):
             for place, state in enumerate(queue):
                 is_its_turn = turns & (waiting <= place) if queue[1:] else turns

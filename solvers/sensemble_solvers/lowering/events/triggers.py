@@ -69,9 +69,9 @@ def timed_event(
     frame.requirements.append(is_finite(at))
     if every or count:
         return _repeated_event(frame, at, effect, every or ONE, count or NEVER)
-    is_over = frame.variable(frame.direction * (frame.start - at) > frame.slack_at(at))
+    is_over = frame.counter(frame.direction * (frame.start - at) > frame.slack_at(at))
     timer = where(is_over, NEVER, frame.direction * at)
-    return frame.timed(timer, effect.changes | {is_over: ONE}, at)
+    return frame.scheduled(timer, effect.changes | {is_over: ONE}, at)
 
 
 def _repeated_event(frame: Frame, at: Expr, effect: Effect, every: Expr, count: Expr) -> Action:
@@ -79,10 +79,10 @@ def _repeated_event(frame: Frame, at: Expr, effect: Effect, every: Expr, count: 
     frame.requirements += [is_finite(every), every > 0, count >= 0]
     frame.requirements.append(apply("equal", count, apply("floor", count)))
     late = frame.direction * (frame.start - at) - frame.slack_at(at)
-    done = frame.variable(apply("maximum", apply("ceil", late / every), 0))
+    done = frame.counter(apply("maximum", apply("ceil", late / every), 0))
     time = at + frame.direction * done * every
     timer = where(done < count, frame.direction * time, NEVER)
-    return frame.timed(timer, effect.changes | {done: done + 1}, time)
+    return frame.scheduled(timer, effect.changes | {done: done + 1}, time)
 
 
 def queue_lengths(events: Sequence[tuple[Expr, Effect]], switches: Sequence[Switch]) -> list[int]:

@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import JobError, nearest, quote
-from ...formats.records import RECORD_COLUMNS, Study, read_study
+from ...errors import JobError
+from ...formats.records import Study, read_study
 from ...formats.sbml.names import names_of
-from ...spec import Dose, Job
+from ...spec import Dose, Job, Model
 from ...spec.model_parts import Input
 from ..ensemble.members import Members
 from ..schedule import ROUNDING
+from .clocks import lay_out
+from .covariates import Columns, read_columns
+from .dosing import regimen_of, require_compartments
 from .origin import Origin
 from .subjects import Subjects
-from .usage import names_read_between_saves, names_used
-
-_CENSORING = ("CENS", "LIMIT")
-_KINDS_THAT_CENSOR = ("population_fit", "vpc")
 
 
 def expand_records(
@@ -33,72 +32,62 @@ def expand_records(
         settable = [*parameters, *(name for name in names.settable if name not in states)]
     if job.time.save is not None:
         raise JobError("time.save", "the records give each subject its times. Leave it out.")
-    used, in_model = names_used(job), names_used(job, with_loss=False)
-    reads_cmt = "CMT" in in_model - {*settable, *states, *job.model.definitions}
-    study = read_study(job.records, states, ROUNDING[dtype], job.time.start, reads_cmt)
-    subjects = list(study.subjects.values())
-    if not any(subject.samples for subject in subjects):
-        raise JobError("records", "no row is an observation. Add rows with EVID 0.")
+    study = read_study(job.records, list(states))
+    rows = _observations(study)
     members = _row_for_row(job, members, list(study.subjects))
-    width = max(len(subject.samples) for subject in subjects)
+    columns = read_columns(job, study, settable, {*states, *members.names}, kind)
+    job = _with_inner_compartments(job, states)
+    warnings = study.warnings + columns.warnings + require_compartments(job, study, states)
+    regimen = regimen_of(job, study, targets := list(states.values()))
 
-    def padded(values_of: Any) -> Any:
-        rows = [np.array(values_of(s), float)[s.samples] for s in subjects]
-        return np.array(
-            [np.pad(row, (0, width - len(row)), constant_values=np.nan) for row in rows]
-        )
+    def padded(values: Any) -> Any:
+        return np.where(rows < 0, np.nan, values[rows])
 
-    columns = {n: values for n, values in study.data.items() if n not in study.others}
-    columns |= _observed(study, used - in_model - {*settable})
-    censoring = {*study.table.match(_CENSORING if kind in _KINDS_THAT_CENSOR else ()).values()}
-    others = {h: h for h in study.others if h not in {*columns, *censoring - used}}
-    taken = {*states, *members.names}
-    rule: str = job.records.covariates or "previous"
-    covariates, warnings = _covariates(study._replace(others=others), settable, used, taken, rule)
-    warnings += [
-        f"records: the rows of ID {quote(label)} are not together, and are taken as one subject."
-        for label, subject in study.subjects.items()
-        if subject.rows[-1] - subject.rows[0] >= len(subject.rows)
-    ][:1]
-    curves = {n: own for n, own in covariates.items() if any(np.ptp(values) for values in own)}
-    moving = names_read_between_saves(job) | {*(settable if job.model.sbml_text else ())}
-    rules = {name: rule if name in moving else "previous" for name in curves}
-    if (changing := next((n for n in curves if n in moving), None)) and not job.records.covariates:
-        warnings.append(
-            f"records: {quote(changing)} changes within a subject. Between rows it holds"
-            " its previous value, where NONMEM takes the next. Set records.covariates to previous,"
-            " next or linear."
-        )
-    constants = {
-        n: np.array([v[0] for v in own]) for n, own in covariates.items() if n not in curves
-    }
-    seen = {n: np.where(study.is_missing, np.nan, v) for n, v in columns.items() if n in used}
-    data = {name: padded(lambda s, v=values: v[s.rows]) for name, values in seen.items()}
     start = job.time.start if "start" in job.time.model_fields_set else min(0.0, study.times.min())
     if study.times.min() < start:
         raise JobError("time.start", f"the records begin at {study.times.min():g}. Start no later.")
-    saves = padded(lambda subject: subject.clock)
     end = job.time.end
-    if end is not None and end >= np.nanmax(padded(lambda s: study.times[s.rows])):
+    clocks = lay_out(study, _changes(study, columns), ROUNDING[dtype], start, end is not None)
+    saves = padded(clocks.at)
+    if end is not None and end >= np.nanmax(padded(study.times + clocks.offset)):
         end = max(end, float(np.nanmax(saves)))
+    dosed = {targets[int(at) - 1] for at in np.unique(study.events.compartment[study.events.doses])}
     parts = {
-        "model": _with_covariates(job, study, constants, rules),
+        "model": _with_stand_ins(job, set() if regimen else dosed, columns),
         "time": job.time.model_copy(update={"start": float(start), "save": saves, "end": end}),
     }
     analysis: dict[str, Any] = {}
     if job.analysis.kind == "gradient":
+        data = {name: padded(values) for name, values in columns.data.items()}
         analysis["data"] = data | (job.analysis.data or {})
     if job.analysis.kind != "solve" and job.analysis.wrt is None:
         varied = [name for name in members.names if name in states]
         shared = job.analysis.shared or []
-        wrt = [name for name in parameters if name not in covariates and name not in shared]
+        wrt = [n for n in parameters if n not in {*columns.constants, *columns.curves, *shared}]
         analysis["wrt"] = wrt + varied if wrt or varied or shared else None
     parts["analysis"] = job.analysis.model_copy(update=analysis)
-    times = padded(lambda subject: study.times[subject.rows])
-    rows = np.nan_to_num(padded(lambda subject: subject.rows), nan=-1).astype(int)
-    own = Subjects(study, times, curves, rules, rows)
-    origin = Origin(own=constants, subjects=own, warnings=warnings)
+    curves = columns.curves, columns.between_rows
+    subjects = Subjects(study, clocks, targets, regimen, padded(study.times), rows, *curves)
+    origin = Origin(own=columns.constants, subjects=subjects, warnings=warnings)
     return job.model_copy(update=parts), members, origin
+
+
+def _observations(study: Study) -> Any:
+    """[member, time]: their rows, and -1 for padding."""
+    seen = [rows[study.events.observes[rows]] for rows in study.rows]
+    if not (counts := np.array([*map(len, seen)])).any():
+        raise JobError("records", "no row is an observation. Add rows with EVID 0.")
+    found = np.full((len(seen), counts.max()), -1)
+    found[np.arange(counts.max()) < counts[:, None]] = np.concatenate(seen)
+    return found
+
+
+def _changes(study: Study, columns: Columns) -> Any:
+    """The rows at which a covariate is not that of the row before."""
+    order, differs = np.concatenate(study.rows), np.zeros(len(study.times), bool)
+    for values in columns.curves.values():
+        differs[order[1:]] |= np.diff(values[order]) != 0
+    return differs
 
 
 def _row_for_row(job: Job, members: Members, ids: list[Any]) -> Members:
@@ -116,72 +105,28 @@ def _row_for_row(job: Job, members: Members, ids: list[Any]) -> Members:
     return replace(members, size=len(ids), ids=ids)
 
 
-def _observed(study: Study, names: set[str]) -> dict[str, Any]:
-    """Columns that only the loss reads, and that differ within a subject, are data as DV is."""
-    found = {h: study.table.numbers(h, may_lack=True) for h in study.others if h in names}
-    return {
-        header: values
-        for header, values in found.items()
-        if any(
-            len({*values[s.rows][np.isfinite(values[s.rows])]}) > 1 for s in study.subjects.values()
-        )
-    }
+def _with_inner_compartments(job: Job, states: dict[str, str]) -> Job:
+    """The records dose the amount of an SBML species, which its own name may stand for."""
+    own, given = {dose.state for dose in job.model.doses}, job.model.compartments
+    inner = {states.get(name, name): each for name, each in given.items()}
+    inner |= {name: given[name] for name in given if name in own}
+    return job.model_copy(update={"model": job.model.model_copy(update={"compartments": inner})})
 
 
-def _covariates(
-    study: Study, parameters: list[str], used: set[str], taken: set[str], rule: str
-) -> tuple[dict[str, list[Any]], list[str]]:
-    table = replace(study.table, columns={h: study.table.columns[h] for h in study.others})
-    found: dict[str, list[Any]] = {}
-    headers = table.match(dict.fromkeys(parameters))
-    headers |= {h: h for h in table.columns if h in used and h not in headers.values()}
-    for name, header in headers.items():
-        if name in taken:
-            reason = f"the column {quote(header)} is also a state or an ensemble column. Keep one."
-            raise table.error(reason)
-        values, found[name] = table.numbers(header, may_lack=True), []
-        for label, subject in study.subjects.items():
-            own = values[subject.rows]
-            if not np.isfinite(own).any():
-                raise table.error(
-                    f"ID {quote(label)} has no {header}. Give it one.", subject.rows[0]
-                )
-            found[name].append(_without_gaps(own, np.array(subject.clock), rule))
-    unused = (header for header in table.columns if header not in headers.values())
-    return found, [_not_used(header, [*RECORD_COLUMNS, *parameters]) for header in unused]
-
-
-def _not_used(header: str, known: list[str]) -> str:
-    hint = f" Did you mean {quote(meant)}?" if (meant := nearest(header, known)) else ""
-    return f"records: the column {quote(header)} is not used.{hint}"
-
-
-def _without_gaps(values: Any, clock: Any, rule: str) -> Any:
-    """The first known value also holds before its row, and the last one after."""
-    known = np.isfinite(values)
-    if rule == "linear":
-        return np.where(known, values, np.interp(clock, clock[known], values[known]))
-    places = np.cumsum(known) - (1 if rule == "previous" else known)
-    return values[known].take(places, mode="clip")
-
-
-def _with_covariates(
-    job: Job, study: Study, constants: dict[str, Any], curves: dict[str, str]
-) -> Any:
-    """With stand-ins for the doses and the curves, whose numbers are each subject's own."""
-    model, zero = job.model, np.zeros(1)
-    dosed = {dose.state for subject in study.subjects.values() for dose in subject.doses}
+def _with_stand_ins(job: Job, dosed: set[str], columns: Columns) -> Model:
+    """For the doses and the curves, whose numbers are each subject's own."""
+    model, zero, rules = job.model, np.zeros(1), columns.between_rows
     doses = [
-        Dose.model_construct(state=y, amount=0.0, at=job.time.start, count=0.0)
+        Dose.model_construct(state=y, amount=0.0, at=job.time.start, count=0.0, duration=0.0)
         for y in sorted(dosed)
     ]
     line = Input.model_construct(times=zero, values=zero)
     steps = line.model_copy(update={"interpolation": "previous"})
-    parameters = {n: v for n, v in model.parameters.items() if n not in curves}
+    parameters = {n: v for n, v in model.parameters.items() if n not in rules}
     return model.model_copy(
         update={
-            "parameters": parameters | {n: 0.0 for n in constants if n not in parameters},
-            "inputs": model.inputs | {n: line if curves[n] == "linear" else steps for n in curves},
+            "parameters": parameters | {n: 0.0 for n in columns.constants if n not in parameters},
+            "inputs": model.inputs | {n: line if rules[n] == "linear" else steps for n in rules},
             "doses": [*model.doses, *doses],
         }
     )

@@ -8,7 +8,10 @@ import numpy as np
 from ...spec import Job
 from ..curves import TablePacker
 from ..events.doses import is_on_timeline, pack_timeline
+from ..events.timetable import Regimen, pack_timetable
 from ..schedule import ROUNDING
+from .clocks import Clocks
+from .dosing import single_doses, timetables
 
 if TYPE_CHECKING:
     from ...formats.records import Study
@@ -17,14 +20,18 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Subjects:
     study: "Study"
+    clocks: Clocks
+    states: list[str]
+    """What a dose adds to, in the order of CMT."""
+    regimen: Regimen | None
     times: Any
     """[member, time], as the records give them."""
-    curves: dict[str, list[Any]]
-    """The covariates that change in time, each with every subject's value at each of its rows."""
-    between_rows: dict[str, str]
-    """The rule of each."""
     rows: Any
     """[member, time]: the row of each observation, and -1 for padding."""
+    curves: dict[str, Any]
+    """The covariates that change in time, each with its value at each row."""
+    between_rows: dict[str, str]
+    """The rule of each."""
 
     def observed(self, name: str) -> Any:
         """[member, time]: a column at each observation, and NaN where it has no value."""
@@ -38,19 +45,36 @@ class Subjects:
         self, packer: TablePacker, job: Job, dosed: tuple[str, ...], dtype: str
     ) -> dict[str, Any]:
         """Gives the settings that differ by member."""
+        study, clocks, regimen = self.study, self.clocks, self.regimen
         shared = [dose for dose in job.model.doses if is_on_timeline(dose)]
+        if regimen:
+            places = [regimen.dosed.index(y) if y in regimen.dosed else 0 for y in self.states]
+            targets = np.take(places, study.events.compartment.astype(int) - 1, mode="clip")
+            tables = timetables(study, clocks, targets, [*self.curves.values()], job.time.start)
         settings = []
-        for at, subject in enumerate(self.study.subjects.values()):
-            packer.settings, clock = {}, np.array(subject.clock)
-            # With next, a row's value starts just after the row before, so each reads its own.
-            just_after = clock + 4 * ROUNDING[dtype] * np.maximum(abs(clock), subject.scale)
-            early = np.append(clock[0], np.minimum(just_after[:-1], clock[1:]))
-            if dosed:
-                pack_timeline(packer, [*shared, *subject.doses], dosed, dtype, ROUNDING[dtype])
-            for name, values in self.curves.items():
-                rule = self.between_rows[name]
-                knots = early if rule == "next" else clock
-                changes = np.append(True, np.diff(values[at]) != 0) | (rule == "linear")
-                packer.add_curve(f"inputs.{name}", knots[changes], values[at][changes])
+        for rows in study.rows:
+            packer.settings = {}
+            if regimen:
+                ties = (clocks.moves[rows].max() + 1) * clocks.share
+                pack_timetable(packer, *next(tables), ties, clocks.scale[rows[0]])
+            elif dosed:
+                own = single_doses(study, clocks, rows, self.states)
+                pack_timeline(packer, [*shared, *own], dosed, dtype, ROUNDING[dtype])
+            if self.curves:
+                self._pack_curves(packer, rows)
             settings.append(packer.settings)
         return {key: np.array([own[key] for own in settings]) for key in settings[0]}
+
+    def _pack_curves(self, packer: TablePacker, rows: Any) -> None:
+        clocks = self.clocks
+        # A row's values hold through its run-in.
+        clock = np.column_stack([clocks.at[rows] - clocks.run_in[rows], clocks.at[rows]])
+        is_knot = np.column_stack([clocks.run_in[rows] > 0, np.ones(len(rows), bool)])
+        clock, rows = clock[is_knot], np.repeat(rows, is_knot.sum(1))
+        # With next, a row's value starts just after the row before, so each reads its own.
+        just_after = clock + clocks.tie(clock, rows)
+        early = np.append(clock[0], np.minimum(just_after[:-1], clock[1:]))
+        for name, rule in self.between_rows.items():
+            values, knots = self.curves[name][rows], early if rule == "next" else clock
+            changes = np.append(True, np.diff(values) != 0) | (rule == "linear")
+            packer.add_curve(f"inputs.{name}", knots[changes], values[changes])

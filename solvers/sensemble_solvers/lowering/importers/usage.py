@@ -20,7 +20,9 @@ def names_used(job: Job, with_loss: bool = True) -> set[str]:
 def names_read_between_saves(job: Job) -> set[str]:
     """By the rates, the jumps and the integrals, also through definitions."""
     model, loss = job.model, job.analysis.loss
-    parts = model.model_dump(exclude={"definitions", *_WITHOUT_EXPRESSIONS})
+    parts = model.model_dump(
+        exclude={"definitions", "compartments", "states", *_WITHOUT_EXPRESSIONS}
+    )
     direct = _names([parts, loss and loss.integral, [r.rate for r in model.reactions]])
     return reachable(direct, lambda name: _names([model.definitions.get(name)]))
 

@@ -1,55 +1,71 @@
 """A model's doses and events, read as the actions and conditions of its jumps."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 
 from ...errors import JobError
 from ...spec.model_parts import EventRules
-from ...symbolic import shaped
-from ...symbolic.graph import ONE, Expr, apply, symbol, where
+from ...symbolic.graph import ONE, ZERO, Expr, apply, is_finite, symbol, where
 from ..events import doses
 from ..events.dynamics import Dynamics
 from ..events.instants import with_instants
 from ..events.switches import Latches
+from ..events.trains import Course
 from ..events.triggers import Effect, timed_event
-from ..frame import Action, Frame
-from .entries import entry_labels
+from ..frame import NEVER, Action, Frame
+from .compartments import Uptake, uptake_of
 from .outline import EventOutline, Outline
+from .regimen import RegimenActions
 from .scope import Scope
 
 
 class Actions:
     def __init__(self, outline: Outline, frame: Frame, scope: Scope) -> None:
         self._outline, self._frame, self._scope = outline, frame, scope
+        self.regimen: RegimenActions | None = None
 
-    def _dosed(self, reference: str, field: str) -> Expr:
-        if shape := shaped.shape_of(value := self._scope.named(reference, field)):
-            example = entry_labels(reference, (1,) * len(shape))[0]
-            raise JobError(field, f"{reference!r} is an array. Name one entry, as in {example}.")
-        return self._scope.blocks(value)[0]
-
-    def doses(self, dynamics: Dynamics) -> list[Action]:
+    def doses(self, dynamics: Dynamics, algebraic: Collection[Expr]) -> list[Action]:
         """Infusions are added to the rates."""
-        outline, frame, dosings = self._outline, self._frame, []
-        if outline.dosed_states:
-            states = [self._dosed(name, "model.doses") for name in outline.dosed_states]
-            dosings.append(doses.timeline(frame, states))
+        outline, frame, scope = self._outline, self._frame, self._scope
+        groups: dict[tuple[Expr, Expr], dict[int, Expr]] = {}
+        for at, name in enumerate(outline.dosed_states):
+            groups.setdefault(self._uptake(name)[:2], {})[at] = scope.scalar(name, "model.doses")
+        dosings = [doses.timeline(frame, states, *uptake) for uptake, states in groups.items()]
+        steady = []
         for at, dose in enumerate(outline.series):
             parts = {
                 part: frame.setting(f"series {at} {part}")
                 if source is None
-                else self._scope.of_parameters(source, f"{dose.field}.{part}", "a dose")
+                else scope.of_parameters(source, f"{dose.field}.{part}", "a dose")
                 for part, source in dose.parts
             }
-            dosings.append(
-                doses.series(frame, self._dosed(dose.state, f"{dose.field}.state"), parts)
-            )
+            state = scope.scalar(dose.state, f"{dose.field}.state")
+            parts = self._uptake(dose.state).of_series(parts, dose.field)
+            if dose.is_steady:
+                steady.append((state, _course(frame, parts)))
+            else:
+                dosings.append(doses.series(frame, state, parts))
+        if outline.regimen:
+            self.regimen = RegimenActions(outline, frame, scope, steady)
+            dosings = self.regimen.dosings + dosings
+            own = {y for name, _ in outline.states for y in scope.blocks(scope.names[name])}
+            rates = dynamics.by_state(dynamics.rates)
+            self.regimen.find_cycle({y: rate for y, rate in rates.items() if y in own}, algebraic)
         places = {y: at for at, y in enumerate(dynamics.states)}
         for dosing in dosings:
             for target, rate in dosing.infusions.items():
                 state, is_own = _entry(target)
                 dynamics.rates[places[state]] += where(is_own, rate, 0)
+        if self.regimen and frame.own_time:
+            dynamics.rates = self.regimen.paced(dynamics, algebraic)
         actions = (action for dosing in dosings for action in dosing.actions)
         return [action._replace(changes=_of_whole_arrays(action.changes)) for action in actions]
+
+    def _uptake(self, state: str) -> Uptake:
+        read = partial(self._scope.of_parameters, what="for model.doses, a compartment")
+        uptake = uptake_of(state, self._outline, self._frame, read)
+        self._frame.requirements.append(uptake.is_valid)
+        return uptake
 
     def timed_events(self) -> list[Action]:
         actions = []
@@ -104,6 +120,16 @@ class Actions:
                 " < or >. Only t, its multiples and its remainders can be compared with ==.",
             )
         return apply("not_equal", condition, 0)
+
+
+def _course(frame: Frame, parts: Mapping[str, Expr]) -> Course:
+    """Of a steady dose, whose count must not have run out before the start."""
+    first, every, count = parts["at"], parts["every"], parts.get("count", NEVER)
+    duration = parts.get("duration", ZERO)
+    frame.requirements += [is_finite(part) for part in parts.values()]
+    frame.requirements += [every > 0, duration >= 0, apply("equal", count, apply("floor", count))]
+    frame.requirements.append(first + count * every >= frame.setting("first time"))
+    return Course(first, every, count, parts["amount"], duration)
 
 
 def _entry(target: Expr) -> tuple[Expr, Expr]:

@@ -33,6 +33,8 @@ def require_workable(outline: Outline, has_delays: bool, has_arrays: bool) -> No
         large = f"arrays of over {limits.UNROLLED_OPERATIONS:,} entries or operations"
         reason = f"{kind} cannot yet be combined with {large}."
         raise WholeArraysError(field, f"{reason} Use smaller ones.")
+    if outline.regimen and outline.regimen.has_own_time:
+        _require_own_time(outline, [kind for kind in kinds if kind != ALGEBRAIC])
     if not has_delays and any(not isinstance(x, Formula) for _, x in outline.history):
         raise JobError("model.history", "nothing reads it. Use delay(state, lag), or leave it out.")
     for metric in outline.metrics:
@@ -45,6 +47,23 @@ def require_workable(outline: Outline, has_delays: bool, has_arrays: bool) -> No
         if event.when is not None:
             reason = "noise cannot yet be combined with an event that has a condition."
             raise JobError(f"{event.field}.when", f"{reason} Give it a time, with at.")
+
+
+def require_regimen(has_arrays: bool) -> None:
+    if has_arrays:
+        large = f"arrays of over {limits.UNROLLED_OPERATIONS:,} entries or operations"
+        reason = f"steady doses, resets and the records' compartments cannot yet have {large}."
+        raise WholeArraysError("model.states", f"{reason} Use smaller ones.")
+
+
+def _require_own_time(outline: Outline, kinds: Sequence[str]) -> None:
+    reason = "steady doses and resets cannot yet be combined with"
+    if kinds:
+        raise JobError("model", f"{reason} {kinds[0]}. {_REMEDY}")
+    for event in (event for event in outline.events if event.when is not None):
+        if event.is_delayed or (event.rules and event.rules.fires_at_start):
+            what = "has a delay" if event.is_delayed else "can fire at the start"
+            raise JobError(event.field, f"{reason} an event that {what}. {_REMEDY}")
 
 
 def require_fixed_times(actions: Sequence[Action], wrt: Collection[Expr]) -> None:

@@ -11,7 +11,7 @@ from ...formats.disk_cache import kept
 from ...problem import Objective, Problem
 from ...symbolic import shaped
 from ...symbolic.bounds import Motion
-from ...symbolic.graph import ZERO, Expr, apply, filled, reachable, symbol, walk, where
+from ...symbolic.graph import ZERO, Expr, apply, filled, reachable, substitute, symbol, walk, where
 from ...symbolic.linear import TooDenseError
 from ...symbolic.parser import Source, names_in, parse
 from ...symbolic.shaped import Shape
@@ -23,7 +23,13 @@ from ..events.jumps import lower_jumps
 from ..events.switches import Latches
 from ..frame import Frame
 from .actions import Actions
-from .combinations import WholeArraysError, require_fixed_times, require_workable, too_dense
+from .combinations import (
+    WholeArraysError,
+    require_fixed_times,
+    require_regimen,
+    require_workable,
+    too_dense,
+)
 from .delays import skips_history
 from .domains import error_under_roots, within_tolerance_of_domains
 from .entries import array_name, entry_labels, expanded
@@ -95,7 +101,8 @@ def _unrolled(outline: Outline, most: int) -> Equations | None:
 class _Lowering:
     def __init__(self, outline: Outline, unroller: Unroller | None) -> None:
         self._outline, self._storage = outline, Storage(outline, unroller is not None)
-        self._frame = Frame(len(self._storage.inputs), outline.is_steady)
+        has_own_time = bool(outline.regimen and outline.regimen.has_own_time)
+        self._frame = Frame(len(self._storage.inputs), outline.is_steady, has_own_time)
         self._scope = scope = Scope(outline, self._frame, self._storage, unroller)
         self._constants: dict[str, float] = {}
         initial = [block for state in outline.states for block in self._initial(*state)]
@@ -104,9 +111,8 @@ class _Lowering:
         metrics = scope.metrics.values()
         states += [y for metric in metrics for y in metric.states]
         initial += [ZERO] * (len(states) - len(initial))
-        scope.delays.histories = dict(zip(states, initial, strict=True)) | _histories(
-            outline, scope
-        )
+        self._initial_values = dict(zip(states, initial, strict=True))
+        scope.delays.histories = self._initial_values | _histories(outline, scope)
         rates = self._rates() + [x for metric in metrics for x in metric.rates(scope.readers)]
         self._dynamics = Dynamics(states, initial, rates)
         self._fields = [
@@ -135,15 +141,19 @@ class _Lowering:
         outputs, objective, residuals = self._objective(outputs, like, moved, is_free)
 
         roots = list(zip(self._fields, dynamics.rates, strict=False))
+        rows = zip(dynamics.states, self._fields, strict=False)
+        algebraic = {z: field for z, field in rows if field.startswith("model.algebraic")}
+        if outline.regimen:
+            require_regimen(any(x.has_arrays for x in (*dynamics.states, *dynamics.rates)))
         actions = Actions(outline, frame, scope)
-        scheduled = actions.doses(dynamics) + actions.timed_events()
+        scheduled = actions.doses(dynamics, algebraic) + actions.timed_events()
         if end is not None:
             last = arrival(frame, end)
             scheduled.append(last if is_free else last._replace(moment=ZERO))
-        rows = zip(dynamics.states, self._fields, strict=False)
-        algebraic = {z: field for z, field in rows if field.startswith("model.algebraic")}
         sought = [each.extreme(scope.readers) for each in scope.metrics.values() if each.is_extreme]
         extremes = Extremes(frame, dynamics, sought, {*algebraic}) if sought else None
+        if regimen := actions.regimen:
+            scheduled[:0] = regimen.actions(dynamics, self._initial_values, bool(moved))
         rate_of = dynamics.by_state(dynamics.rates)
         latches = Latches(frame, motion := Motion([y for y in rate_of if rate_of[y] is not ZERO]))
         triggered = [event for event in outline.events if event.when is not None]
@@ -151,6 +161,9 @@ class _Lowering:
         written = ((f"{event.field}.when", event.when or "") for event in triggered)
         roots += [(at, x) for at, source in written if (x := scope.parse(source, at)).has_arrays]
         warnings = warnings_of_jumps(roots, _reached(dynamics, moved)) if moved else []
+        if regimen:
+            warnings += regimen.warnings
+            regimen.require_no_events(zip(triggered, (e for _, e in conditional), strict=True))
         noise = lower_noise(outline, scope, frame)
         parts = [*dynamics.initial, *dynamics.rates, *outputs, *(noise.factors if noise else ())]
         require_workable(outline, bool(scope.delays.rows), any(x.has_arrays for x in parts))
@@ -266,7 +279,8 @@ class _Lowering:
         if source is None:
             return own
         values = scope.parse_for(name, source, field)
-        values = [require_fixed(value, field, "an initial value") for value in values]
+        for value in substitute(values, dict.fromkeys(scope.covariates, self._frame.start)):
+            require_fixed(value, field, "an initial value")
         if values[0].number is not None and len(set(values)) == 1:
             self._constants[name] = _finite(values[0].number, field)
             return own

@@ -41,7 +41,8 @@ class Metric:
         rate, (first, last) = self._measured(read), self._window(read)
         if self.outline.kind == "time_above":
             rate = rate > (self._part("level", read.moving) or ZERO)
-        is_inside = (first <= TIME if first else ONE) & (last > TIME if last else ONE)
+        time = self._frame.time
+        is_inside = (first <= time if first else ONE) & (last > time if last else ONE)
         return [where(is_inside, rate, 0)]
 
     def extreme(self, read: Readers) -> Extreme:

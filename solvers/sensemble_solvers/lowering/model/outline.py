@@ -14,11 +14,14 @@ from ...symbolic.parser import Source
 from ...symbolic.shaped import Shape
 from ..ensemble.members import Members
 from ..events.doses import is_on_timeline
+from ..events.timetable import Regimen
+from ..importers.subjects import Subjects
 from .declarations import Declarations, Pattern, source_of
 from .entries import array_name, contracted, expanded
 from .reactions import net_coefficients
 
 DOSE_PARTS = ("amount", "at", "every", "count", "duration")
+COMPARTMENT_PARTS = ("lag", "bioavailability", "rate", "duration")
 EVENT_REPEATS, METRIC_PARTS = ("every", "count"), ("from", "to", "level")
 Parts = tuple[tuple[str, Source | None], ...]
 """The fields that were given, each with its expression, or None for a number."""
@@ -32,6 +35,7 @@ class SeriesOutline(NamedTuple):
     field: str
     state: str
     parts: Parts
+    is_steady: bool
 
 
 class EventOutline(NamedTuple):
@@ -87,6 +91,10 @@ class Outline(NamedTuple):
     dosed_states: tuple[str, ...]
     """Those that get single doses of plain numbers."""
     series: tuple[SeriesOutline, ...]
+    compartments: tuple[tuple[str, Parts], ...]
+    regimen: Regimen | None
+    covariates: tuple[str, ...]
+    """Those of the inputs that are columns of the records."""
     events: tuple[EventOutline, ...]
     metrics: tuple[MetricOutline, ...]
     inputs: tuple[tuple[str, bool, tuple[str, int] | None], ...]
@@ -121,6 +129,7 @@ def outline(
     declared: Declarations,
     data_shapes: Mapping[str, Shape],
     is_fit: bool,
+    subjects: Subjects | None,
 ) -> Outline:
     """Check every name outside an expression, and leave the numbers behind."""
     model, analysis = job.model, job.analysis
@@ -133,7 +142,10 @@ def outline(
     defined = set(model.equations).union(*reactions)
     for section in ("algebraic", "history", "noise"):
         _require(list(getattr(model, section)), f"model.{section}", roles, "state")
-    dosed = {array_name(dose.state) for dose in model.doses}
+    _require(list(model.compartments), "model.compartments", roles, "state")
+    regimen = _regimen(job, subjects)
+    targets = [*(dose.state for dose in model.doses), *(regimen.dosed if regimen else ())]
+    dosed = {*map(array_name, targets)}
     if both := next((name for name in model.algebraic if name in defined | dosed), None):
         reason = f"{both!r} also has a rate, a reaction or a dose. Remove one of the two."
         raise JobError(f"model.algebraic.{both}", reason)
@@ -187,6 +199,11 @@ def outline(
         ),
         dosed_states=tuple(sorted({dose.state for dose in model.doses if is_on_timeline(dose)})),
         series=_series(job, roles),
+        compartments=tuple(
+            (y, _parts(c, COMPARTMENT_PARTS)) for y, c in model.compartments.items()
+        ),
+        regimen=regimen,
+        covariates=tuple(subjects.curves) if subjects else (),
         events=_events(job, roles),
         metrics=tuple(
             MetricOutline(name, each.kind, getattr(each, each.kind), _parts(each, METRIC_PARTS))
@@ -242,13 +259,23 @@ def _parts(entry: object, names: Iterable[str]) -> Parts:
     return tuple((part, _expression(value)) for part, value in given if value is not None)
 
 
+def _regimen(job: Job, subjects: Subjects | None) -> Regimen | None:
+    steady = {at: dose.state for at, dose in enumerate(job.model.doses) if dose.steady}
+    if steady and subjects:
+        reason = "the records give each subject its own past. Write this dose there, with SS 1."
+        raise JobError(f"model.doses[{min(steady)}].steady", reason)
+    if steady:
+        return Regimen(steadily_dosed=tuple(sorted({*steady.values()})), has_own_time=True)
+    return subjects.regimen if subjects else None
+
+
 def _series(job: Job, roles: dict[str, str]) -> tuple[SeriesOutline, ...]:
     found = []
     for at, dose in enumerate(job.model.doses):
         _require([dose.state], f"model.doses[{at}].state", roles, "state")
         if not is_on_timeline(dose):
             parts = _parts(dose, DOSE_PARTS)
-            found.append(SeriesOutline(f"model.doses[{at}]", dose.state, parts))
+            found.append(SeriesOutline(f"model.doses[{at}]", dose.state, parts, dose.steady))
     if len(found) > limits.DOSE_SERIES:
         raise JobError(
             "model.doses",
@@ -326,6 +353,7 @@ def _require_length(job: Job, found: Outline) -> None:
             for source in (reaction.equation, reaction.rate)
         ),
         *(source for dose in found.series for _, source in dose.parts),
+        *(source for _, parts in found.compartments for _, source in parts),
         *(metric.source for metric in found.metrics),
         *(source for e in job.model.events for source in (e.at, e.when, e.delay, *e.set.values())),
     ]

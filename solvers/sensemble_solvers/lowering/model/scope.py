@@ -21,7 +21,7 @@ from ..population import MEAN, SD
 from .declarations import with_axes
 from .definitions import in_order_of_use
 from .delays import Delays
-from .entries import array_name, position
+from .entries import array_name, entry_labels, position
 from .metrics import Metric, Readers
 from .outline import Outline
 from .storage import Storage
@@ -55,12 +55,19 @@ class Scope:
             for name, is_cubic in outline.tables
         }
         self._just_after, self._has_inputs = Substitution({}), bool(outline.inputs)
+        self._in_own_time = Substitution({TIME: frame.time, frame.time: frame.time})
+        self._has_own_time = frame.own_time is not None
         for name, is_linear, controls in outline.inputs:
             stretch = Stretch(frame, f"inputs.{name}")
-            self._just_after.replace(stretch.cell(TIME), stretch.cell(TIME + frame.slack))
+            time = TIME if name in outline.covariates else frame.time
+            self._just_after.replace(stretch.cell(time), stretch.cell(time + frame.slack))
             self.names[name] = curve_at(TIME, stretch, int(is_linear))
             if controls:
                 self.names[name] = self._controlled(name, stretch, is_linear, *controls)
+        self.covariates = [shaped.flat(self.names[name]) for name in outline.covariates]
+        """Those that change. They follow the clock, and all else the model's own time."""
+        for curve in self.covariates:
+            self._in_own_time.replace(curve, curve)
         self.readers = Readers(self.parse, partial(self.of_parameters, what="a metric's window"))
         self.metrics: dict[str, Metric] = {}
         sources = {name: (source, _field_of(name)) for name, source in outline.definitions}
@@ -100,7 +107,15 @@ class Scope:
     def blocks(self, value: Value) -> list[Expr]:
         """A scalar may stand in for a whole array."""
         flat, size = shaped.flat(value), math.prod(shape_of(value))
-        return self.delays.resolved(self._unroll(flat, size) if self._unroll else [flat])
+        found = self.delays.resolved(self._unroll(flat, size) if self._unroll else [flat])
+        return self._in_own_time(found) if self._has_own_time else found
+
+    def scalar(self, reference: str, field: str) -> Expr:
+        """A state that is a number, or one entry of one."""
+        if shape := shape_of(value := self.named(reference, field)):
+            example = entry_labels(reference, (1,) * len(shape))[0]
+            raise JobError(field, f"{reference!r} is an array. Name one entry, as in {example}.")
+        return self.blocks(value)[0]
 
     def sizes(self, value: Value) -> list[int]:
         """Of its blocks."""

@@ -44,6 +44,7 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
                 )
     wanted = tuple(ids(wrt, "analysis.wrt") + ids(shared, "analysis.shared"))
     targets = [dose.state for dose in given.doses] + [y for e in given.events for y in e.set]
+    targets += origin.subjects.regimen.dosed if origin.subjects and origin.subjects.regimen else ()
     amounts = {amount: name for name, amount in names.amounts.items()}
     uses = Uses(
         job.time.start,
@@ -99,7 +100,8 @@ def _joined(imported: Model, given: Model, own: list[str]) -> Model:
             f"the SBML model already has a {taken!r}, which no input can replace. Rename yours.",
         )
     parts = {
-        name: getattr(given, name) for name in ("doses", "inputs", "tables", "noise", "metrics")
+        name: getattr(given, name)
+        for name in ("doses", "inputs", "tables", "noise", "metrics", "compartments")
     }
     parts["parameters"] = imported.parameters | {name: given.parameters[name] for name in own}
     parts["definitions"] = imported.definitions | given.definitions
