@@ -161,3 +161,14 @@ def test_curl(start_server):
 def test_every_setting_and_error_code_is_documented():
     assert all(f"`{name.upper()}`" in page("docs/operations.md") for name in Settings.model_fields)
     assert all(f"`{code}`" in page("docs/rest.md") for code in STATUSES)
+
+
+@needs("theophylline.csv")
+def test_simulation(tmp_path, monkeypatch):
+    """The model is linear, so the same patients have twice the levels at twice the dose."""
+    shutil.copy(DATA / "theophylline.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    patients, check = map(sensemble.run, blocks("docs/simulation.md", "yaml"))
+    low, middle, _ = patients["y"].reshape(3, 2000, 4)
+    assert middle == pytest.approx(2 * low, rel=1e-4)
+    assert (check["bin_count"].tolist(), check.warnings) == ([12] * 11, [])

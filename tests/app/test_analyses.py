@@ -9,6 +9,7 @@ import pytest
 
 import sensemble
 from tests.jobs import assert_same_arrays, decay_fit, endless, sir, uniform
+from tests.populations import population, study
 from tests.public_data import DATA, needs
 from tests.servers import command, until
 
@@ -101,3 +102,23 @@ def test_fit_takes_a_petab_problem(tmp_path):
     assert run.returncode == 0, run.stderr
     assert np.load(tmp_path / "fit.npz")["loss"].min() == pytest.approx(np.log(2 * np.pi / 4))
     assert "Warning: " in run.stdout
+
+
+def test_a_simulated_study_in_chunks_has_the_same_draws(client):
+    job = population(study([10, 20, 30]), 3001)
+    there, here = client.run(job), sensemble.run(job)
+    assert_same_arrays(there, here)
+    assert (there.labels, there.notes) == (here.labels, here.notes)
+
+
+def test_a_predictive_check_is_served(server, client):
+    rows = study([10, 20] * 6, ARM=[1, 2] * 6)
+    job = population(rows, 50, kind="vpc", stratify="ARM", bins=[0, 1.5, 3])
+    submitted, here = client.submit(job), sensemble.run(job)
+    assert_same_arrays(there := submitted.result(), here)
+    assert (there.warnings, there.labels, there.notes) == (here.warnings, here.labels, here.notes)
+    path, wanted = f"/v1/jobs/{submitted.id}/result", here["observed_quantiles"]
+    arrays = server.http.get(path).json()["arrays"]
+    assert (arrays["observed_quantiles"], arrays["replicates"]) == (wanted.tolist(), 50)
+    table = csv.DictReader(server.http.get(path, params={"format": "csv"}).text.splitlines())
+    assert [float(x["observed_quantiles"]) for x in table if x["bin"]] == wanted.ravel().tolist()

@@ -11,7 +11,7 @@ from .. import devices
 from ..engines.failures import blaming_the_engine
 from ..lowering import Task
 from ..lowering.model.objectives import empty_data_warnings
-from ..lowering.simulation import simulation_notes
+from ..lowering.simulation import simulation_notes, simulation_warnings
 from ..progress import Monitor
 from ..result import Labels, Result, Route, Timings
 from ..spaces import seconds_compiling
@@ -60,7 +60,7 @@ def conclude(task: Task, result: Result, tally: Tally, spans: Spans, monitor: Mo
         from .verification import verify
 
         warnings += verify(task, planned, result, spans, monitor)
-    warnings += task.given.warnings
+    warnings += task.given.warnings + simulation_warnings(task.given)
     warnings += task.origin.warnings + task.equations.warnings + task.settings.warnings
     result.warnings = warnings + result.warnings
     result.timings.total += time.perf_counter() - began

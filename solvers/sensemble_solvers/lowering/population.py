@@ -29,5 +29,11 @@ def require_random(job: Job) -> None:
                 f"{quote(name)} is no parameter of the model. Declare it there, with the value 0."
             )
             raise JobError("population.random", f"{reason} {suggest(name, known)}")
+        if isinstance(value := model.parameters.get(name), float) and value:
+            raise JobError(
+                "population.random",
+                f"{name!r} is {value:g} in the model, and a random effect has the mean 0. Set it to"
+                f" 0, or add a parameter eta and write {name}*exp(eta) in the equations.",
+            )
         if name in (job.ensemble.names if job.ensemble else ()):
             raise JobError("population.random", f"{name!r} is an ensemble column too. Keep one.")

@@ -8,6 +8,7 @@ from ..spec import Job
 from ..symbolic.shaped import Shape
 from .ensemble.draws import shares_patients
 from .ensemble.members import Members
+from .importers.usage import names_used
 from .population import require_random
 
 _FITTING = "Use kind population_fit, or remove population."
@@ -62,3 +63,13 @@ def simulation_notes(job: Job) -> list[str]:
     if job.population.observation and job.analysis.kind not in ("solve", "vpc"):
         notes.append(f"Kind {job.analysis.kind} adds no residual error. Kind solve gives it in dv.")
     return notes
+
+
+def simulation_warnings(job: Job) -> list[str]:
+    if not (job.population and draws_effects(job)) or job.model.sbml_text is not None:
+        return []
+    used = names_used(job)
+    unused = (name for name in job.population.random if name not in used)
+    return [
+        f"population.random: no expression uses {name!r}, so it changes nothing." for name in unused
+    ]

@@ -70,11 +70,13 @@ def check_blocks(result: ResultData, here: Mapping[str, Any]) -> list[Block]:
         ]
         for at, (low, high) in enumerate(arrays["bin_edges"])
     ]
+    compared = int(np.isfinite(ends).all(axis=-1).sum())
     head = (
-        f"{np.count_nonzero(is_outside(observed, ends)):,} of {observed.size:,} observed quantiles"
+        f"{np.count_nonzero(is_outside(observed, ends)):,} of {compared:,} observed quantiles"
         f" of {labels.plotted[1]} lie outside the {100 * float(arrays['confidence']):g}% intervals"
         f" of {int(arrays['replicates']):,} simulated studies. A star marks them."
     )
+    head += f" {observed.size - compared:,} more have no interval." * (compared < observed.size)
     header = [*["stratum"] * has_strata, labels.plotted[0], "count", *columns]
     return [head, *_table(header, rows)]
 

@@ -92,6 +92,11 @@ def test_derivatives_of_a_repeated_study():
     )
 
 
+def test_an_effect_that_nothing_uses_earns_a_warning():
+    (warning,) = sensemble.run(patients(None, population=RANDOM)).warnings
+    assert "no expression uses 'a'" in warning
+
+
 def test_bands_of_virtual_patients():
     levels = np.array([0.1, 0.5, 0.9])
     job = patients({"replicates": 40_000}, analysis={"kind": "bands", "quantiles": levels.tolist()})
@@ -123,6 +128,7 @@ ARRAY = MODEL | {"parameters": MODEL["parameters"] | {"w": [1, 2]}}
             (patients(SAMPLE, analysis={"kind": k}), "population: kind")
             for k in ("sobol", "morris", "dgsm")
         ),
+        (patients(None, population={"random": {"k": 1}}), "population.random: 'k' is 0.5 in the"),
         (patients({"grid": {"a": [1]}}), "population.random: 'a' is an ensemble column"),
         (patients(None, population={"random": {"y": 1}}), "population.random: 'y' is no parameter"),
         (

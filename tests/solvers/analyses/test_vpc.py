@@ -125,6 +125,12 @@ def test_edges_and_another_column():
     assert result.warnings == ["4 observations lie outside analysis.bins, and are left out."]
 
 
+def test_unlike_measurements_in_one_bin_earn_a_warning():
+    rows = study([10] * 4, DVID=[1, 2] * 2)
+    assert any("different DVID" in each for each in check(rows, 10).warnings)
+    assert check(rows, 10, stratify="DVID").warnings == []
+
+
 def test_automatic_bins_find_the_planned_times():
     planned = np.array([0.5, 1, 2, 4, 8, 12, 24]).repeat(12)
     times = planned * np.random.default_rng(0).uniform(0.9, 1.1, len(planned))

@@ -11,6 +11,8 @@ from ...lowering.importers.subjects import Subjects
 from ...spec import Analysis
 from .bins import bin_of, edges_for
 
+_ENDPOINTS = ("CMT", "DVID")
+
 
 class Observations(NamedTuple):
     """Those with a DV, in the order of their bins. Bins are numbered through all the strata."""
@@ -69,6 +71,8 @@ def observations_of(subjects: Subjects, analysis: Analysis, is_usable: Any = Tru
         bins[own[where >= 0]] = len(found) + numbers
         pair = _limits(values[own], censored[own], name, warnings)
         found += [(edges[at : at + 2], pair, stratum) for at in used]
+    for column in _ENDPOINTS:
+        warnings += _mixed(subjects, column, places, strata)
     if not found:
         reason = f"no observation lies within them. The times go from {times.min():g} to"
         raise JobError("analysis.bins", f"{reason} {times.max():g}: put the edges there.")
@@ -80,6 +84,18 @@ def observations_of(subjects: Subjects, analysis: Analysis, is_usable: Any = Tru
         x[order] for x in (places, times, values, censored, bins)
     )
     return Observations(places, times, values, censored, bins, edges, ends, strata, names, warnings)
+
+
+def _mixed(subjects: Subjects, column: str, places: Any, strata: Any) -> list[str]:
+    """A warning if a stratum has measurements of unlike things."""
+    table = subjects.study.table
+    if (header := table.match([column]).get(column)) is None:
+        return []
+    cells, rows = table.cells(header), subjects.rows.ravel()[places].tolist()
+    pairs = {(at, cells[row]) for at, row in zip(strata.tolist(), rows, strict=True) if cells[row]}
+    if len(pairs) == len({at for at, _ in pairs}):
+        return []
+    return [f"Observations with different {column} share their bins. Add it to analysis.stratify."]
 
 
 def _require_filled(subjects: Subjects, is_empty: Any, name: str) -> None:
