@@ -1,6 +1,7 @@
 """The analyses over HTTP and on the command line."""
 
 import csv
+import io
 import json
 
 import httpx
@@ -122,3 +123,29 @@ def test_a_predictive_check_is_served(server, client):
     assert (arrays["observed_quantiles"], arrays["replicates"]) == (wanted.tolist(), 50)
     table = csv.DictReader(server.http.get(path, params={"format": "csv"}).text.splitlines())
     assert [float(x["observed_quantiles"]) for x in table if x["bin"]] == wanted.ravel().tolist()
+
+
+def test_a_population_fit_in_every_format_and_by_pages(server, client):
+    job = population(study([10, 20] * 4), kind="population_fit", wrt=["k", "s"])
+    submitted, here = client.submit(job | {"keep": ["omega"]}), sensemble.run(job)
+    assert_same_arrays(there := submitted.result(), here)
+    assert (there.warnings, there.labels, there["ending"].shape) == (here.warnings, here.labels, ())
+    assert_same_arrays(client.run(job, store=False), here)
+
+    def page(kind):
+        asked = {"format": kind, "start": 2, "stop": 5}
+        return server.http.get(f"/v1/jobs/{submitted.id}/result", params=asked).raise_for_status()
+
+    for arrays in (page("json").json()["arrays"], np.load(io.BytesIO(page("npz").content))):
+        for name in ("objective", "iterations", "ending", "omega"):
+            np.testing.assert_array_equal(arrays[name], here[name])
+            assert np.shape(arrays[name]) == here[name].shape
+        np.testing.assert_array_equal(arrays["eta"], here["eta"][2:5])
+    table = list(csv.DictReader(page("csv").text.splitlines()))
+    assert [float(row["cwres"]) for row in table if row["dv"]] == here["cwres"][
+        2:5
+    ].ravel().tolist()
+    assert {row["ending"] for row in table if row["dv"]} == {"converged"}
+    assert [float(row["theta"]) for row in table if row["theta"]] == here["theta"].tolist()
+    with pytest.raises(sensemble.JobError, match="no array 'objective' that can be kept"):
+        client.submit(job | {"keep": ["objective"]})

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from sensemble_app.api.console.drafts import examples
 from tests.jobs import ROOT, decay, endless, one_state, sir
+from tests.populations import population, study
 from tests.servers import KEYS, Server
 from tests.solvers.formats.test_petab_speed import MODEL, relaxation
 
@@ -187,6 +188,7 @@ def test_every_analysis_is_drawn_on_a_narrow_dark_screen(visit, server):
     jobs = [example["text"] for example in examples()]
     jobs += [sir(kind) for kind in ("local", "morris", "dgsm", "solve")]
     jobs += [sir("gradient", loss={"sum": "I"}), sir("solve") | {"time": {"end": 9}}]
+    jobs += [population(study([10, 20] * 3, ARM=[1, 2] * 3), 50, kind="vpc", stratify="ARM")]
     page = visit(server, "alpha-key", viewport={"width": 360, "height": 700}, color_scheme="dark")
     for path in ("", "new", "server", *(f"jobs/{server.client.submit(job).id}" for job in jobs)):
         page.goto(f"{server.url}/#/{path}")

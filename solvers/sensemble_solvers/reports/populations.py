@@ -17,10 +17,9 @@ def fit_blocks(result: ResultData, here: Mapping[str, Any]) -> list[Block]:
     names = ("theta", "theta_error", "omega", "omega_error", "shrinkage")
     theta, theta_error, omega, omega_error, shrinkage = (as_numpy(here[name]) for name in names)
     labels, variances = result.labels, omega.diagonal()
-    head = (
-        f"Objective {float(here['objective']):.3f}: minus twice the log-likelihood, without its"
-        f" constant, of {np.count_nonzero(np.isfinite(np.asarray(here['dv']))):,} observations."
-    )
+    if np.isnan(objective := float(here["objective"])):
+        return []
+    head = f"Objective {objective:.3f}: minus twice the log-likelihood, without its constant."
     if np.isfinite(residual := float(here["residual_shrinkage"])):
         head += f" The residuals' shrinkage is {_percent(residual)}."
     fixed = [[x[0], *_estimate(*x[1:])] for x in zip(labels.wrt, theta, theta_error, strict=True)]

@@ -75,7 +75,8 @@ def _distribution(panel: Any, eta: Any, variance: float) -> None:
     panel.hist(eta, bins, (-reach, reach), color=BLUE)
     x = np.linspace(-reach, reach, 101)
     density = np.exp(-0.5 * (x / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
-    panel.plot(x, density * len(eta) * 2 * reach / bins, "--", color=GREY, linewidth=1)
+    panel.plot(x, density * len(eta) * 2 * reach / bins, "--", color=ORANGE)
+    panel.locator_params(axis="y", integer=True)
 
 
 def draw_subjects(canvas: Canvas) -> None:
