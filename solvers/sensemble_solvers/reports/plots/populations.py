@@ -72,7 +72,7 @@ def _distribution(panel: Any, eta: Any, variance: float) -> None:
     if not (len(eta) and 0 < sd < np.inf):
         return
     reach, bins = max(3 * sd, 1.01 * np.abs(eta).max()), min(2 * int(len(eta) ** 0.5 / 1.5) + 5, 41)
-    panel.hist(eta, bins, (-reach, reach), color=BLUE)
+    panel.hist(eta, bins=bins, range=(-reach, reach), color=BLUE)
     x = np.linspace(-reach, reach, 101)
     density = np.exp(-0.5 * (x / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
     panel.plot(x, density * len(eta) * 2 * reach / bins, "--", color=ORANGE)
