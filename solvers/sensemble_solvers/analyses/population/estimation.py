@@ -1,17 +1,18 @@
 """From the start to estimates that have passed their checks."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..fit.descent import Termination
-from .objective import Objective, Point
-from .search import Search
+from .objective import NoSubjectsError, Objective, Point
+from .search import LEAST_GAIN, NEGLIGIBLE_GAIN, Search, promise
 from .uncertainty import Uncertainty, uncertainty
 
 _MOST_RESTARTS = 10
-_WORTH_A_RESTART = 1e-3
+_FAR = 1.0
+"""A gain after which other modes may have become the better ones."""
 _SEARCH_SHARE = 0.7
 
 
@@ -25,31 +26,47 @@ class Estimate(NamedTuple):
 def estimate(
     objective: Objective, errors: str, most_iterations: int, report: Callable[[float], None]
 ) -> Estimate:
-    """A search follows each subject's mode from the start. So at its end all are sought afresh,
-    also those that failed at the start, and it goes on if that or the true Hessian gives cause."""
-    place = objective.coordinates.start
-    rows = np.flatnonzero(objective.predictions.measurements.is_present.any(axis=1))
-    point = objective.at(place, rows, np.zeros((len(rows), len(objective.coordinates.root(place)))))
-    search = Search(objective, most_iterations, lambda share: report(_SEARCH_SHARE * share))
-    hessian = found = None
+    """Rough solves lead most of the way. The true Hessian has the last word on convergence."""
+    coordinates, predictions = objective.coordinates, objective.predictions
+    rough, start = Objective(predictions.rough(), coordinates), coordinates.start
+    rows = np.flatnonzero(predictions.measurements.is_present.any(axis=1))
+    typical = np.zeros((len(rows), len(coordinates.root(start))))
+    search = Search(most_iterations, lambda share: report(_SEARCH_SHARE * share))
+    try:
+        point = rough.at(start, rows, typical)
+        point, _ = _settled(search, rough, point, rows, NEGLIGIBLE_GAIN)
+        point = checked = objective.anew(point, rows)
+    except NoSubjectsError:
+        point, checked = objective.at(start, rows, typical), None
+    point, ending = search.run(objective, point, LEAST_GAIN)
     for _ in range(_MOST_RESTARTS):
-        point, ending = search.run(point, hessian)
-        hessian = found = None
+        has_moved = not checked or checked.objective - point.objective > _FAR
+        if has_moved or len(point.rows) < len(rows):
+            point, ending = _settled(search, objective, point, rows, LEAST_GAIN)
+        checked, kind = point, "none" if ending == Termination.ITERATION_LIMIT else errors
+        found = uncertainty(objective, rough, point, kind)
+        left = promise(coordinates, point, found.hessian, objective.information(point))
+        if ending != Termination.CONVERGED or kind == "none" or left < NEGLIGIBLE_GAIN:
+            return Estimate(point, ending, search.iterations, found)
+        search.learn(found.hessian)
+        point, ending = search.run(objective, point, LEAST_GAIN)
+    found = uncertainty(objective, rough, point, errors)
+    return Estimate(point, Termination.STALLED, search.iterations, found)
+
+
+def _settled(
+    search: Search, objective: Objective, point: Point, rows: Any, least_gain: float
+) -> tuple[Point, Termination]:
+    """A search follows each subject's mode. At its end all are sought afresh, also failed ones."""
+    for _ in range(_MOST_RESTARTS):
+        point, ending = search.run(objective, point, least_gain)
         if ending == Termination.ITERATION_LIMIT:
-            break
-        if better := objective.with_better_modes(point, rows) or _mirrored(objective, point):
-            point = better
-            continue
-        found = uncertainty(objective, point, errors)
-        promise = search.promise(point, found.hessian, objective.information(point))
-        if ending != Termination.CONVERGED or errors == "none" or promise < _WORTH_A_RESTART:
-            break
-        hessian = found.hessian
-    else:
-        ending = Termination.STALLED
-    if found is None:
-        found = uncertainty(objective, point, errors if ending == Termination.STALLED else "none")
-    return Estimate(point, ending, search.iterations, found)
+            return point, ending
+        if not (better := objective.with_better_modes(point, rows) or _mirrored(objective, point)):
+            return point, ending
+        point = better
+        search.learn(None)
+    return point, Termination.STALLED
 
 
 def _mirrored(objective: Objective, point: Point) -> Point | None:
@@ -61,6 +78,6 @@ def _mirrored(objective: Objective, point: Point) -> Point | None:
         place[at] *= -1
         if coordinates.low[at] <= place[at] <= coordinates.high[at]:
             found = objective.near(point, place, is_predicted=False)
-            if found and abs(found.objective - point.objective) < _WORTH_A_RESTART:
+            if found and abs(found.objective - point.objective) < NEGLIGIBLE_GAIN:
                 return found
     return None

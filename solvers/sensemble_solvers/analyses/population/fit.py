@@ -160,9 +160,8 @@ class PopulationFit(Analysis):
         laplace = given.approximation == "laplace" or bool(measurements.censoring.any())
         theta = starts_of(task)[0, :-effects]
         objective = Objective(
-            Predictions(task, measurements, effects, counting, result),
+            Predictions(task, measurements, effects, laplace, counting, result),
             Coordinates(theta, region_of(self._fixed), self._population),
-            laplace,
         )
         errors, eta = given.errors or "hessian", np.zeros((size, effects))
         method = "Laplace's approximation" if laplace else "FOCE with interaction"

@@ -39,7 +39,7 @@ class Marginal(NamedTuple):
 
 
 def marginal(
-    predictions: Predictions, laplace: bool, rows: Any, theta: Any, root: Any, u: Any, is_level: Any
+    predictions: Predictions, rows: Any, theta: Any, root: Any, u: Any, is_level: Any
 ) -> Marginal:
     """Where `u` `is_level`, what is left of its distance from the mode counts only squared."""
     (size, count), effects = theta.shape, u.shape[1]
@@ -58,7 +58,7 @@ def marginal(
     values, vectors = np.linalg.eigh(identity + turned @ hessian @ root)
     is_minimum = values[:, 0] > _LEAST_CURVATURE
     yielding = _inverse(np.maximum(abs(values), _LEAST_CURVATURE), vectors)
-    if laplace:
+    if laplace := predictions.laplace:
         status = np.where(is_minimum | ~is_solved, status, Status.NOT_FINITE.value)
     else:
         values, vectors = np.linalg.eigh(identity + turned @ information @ root)

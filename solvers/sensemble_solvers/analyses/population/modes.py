@@ -11,7 +11,7 @@ from ..fit.trust_region import outer, times
 from .predictions import Predictions
 
 _MOST_ITERATIONS = 100
-_FIRST_RADIUS, _LEAST_RADIUS = 2.0, 1e-6
+_FIRST_RADIUS, _NOISY_RADIUS, _LEAST_RADIUS = 2.0, 1e-3, 1e-6
 _LEAST_CURVATURE = 0.05
 """As a share of that of the prior."""
 
@@ -67,7 +67,10 @@ def find_modes(
         values, vectors = np.linalg.eigh(np.nan_to_num(best.information[going] + excess[going]))
         values = np.maximum(abs(values), _LEAST_CURVATURE)
         step = -times(vectors, times(vectors.swapaxes(1, 2), gradient) / values)
-        is_level[going] = -np.vecdot(step, gradient) < 2 * np.maximum(gain, best.noise[going] ** 2)
+        least = np.where(
+            radius[going] < _NOISY_RADIUS, np.maximum(gain, best.noise[going] ** 2), gain
+        )
+        is_level[going] = -np.vecdot(step, gradient) < 2 * least
         goes_on = ~is_level[going] & (radius[going] > _LEAST_RADIUS)
         if not (going := going[goes_on]).size:
             break

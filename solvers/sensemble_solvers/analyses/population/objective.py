@@ -1,18 +1,22 @@
 """The objective of a whole study, as a function of the search's coordinates."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...status import FIRST_FAILURE
+from ..fit.trust_region import times
 from .coordinates import Coordinates
 from .marginal import Marginal, marginal
 from .modes import Modes, find_modes
 from .predictions import Predictions
 
-_LEVEL, _ROUGHLY_LEVEL = 1e-8, 1e-3
-"""What a further step toward a mode may gain."""
+_LEVEL, _ROUGHLY_LEVEL = 0.03, 1e-3
+"""What a further step toward a mode may gain: in units of `rtol`, and from other starts."""
+_APART = 0.25
+"""The squared distance between two modes, in standard errors, from which they are not the same."""
 _OTHER_STARTS = 1.5
 """In standard deviations of each random effect in turn, to either side."""
 _BYTES_AT_ONCE = 32_000_000
@@ -36,24 +40,33 @@ class Point(NamedTuple):
 
 
 class Objective:
-    def __init__(self, predictions: Predictions, coordinates: Coordinates, laplace: bool) -> None:
-        self.predictions, self.coordinates, self._laplace = predictions, coordinates, laplace
+    def __init__(self, predictions: Predictions, coordinates: Coordinates) -> None:
+        self.predictions, self.coordinates = predictions, coordinates
+        self._level = _LEVEL * max(predictions.rtol, 1e-9)
         self.failures = np.zeros(len(predictions.measurements.value), np.int8)
         """The status of each subject when it last kept a point from being evaluated."""
 
     def at(self, place: Any, rows: Any, u: Any, excess: Any = None) -> Point:
         """From these guesses at the modes. Subjects that fail are not among the point's rows."""
-        modes = self._modes(place, rows, u, excess, _LEVEL)
+        modes = self._modes(place, rows, u, excess, self._level)
         rows, (modes,) = self._without_failures(rows, modes.status, modes)
         return self._point(place, rows, modes)
+
+    def anew(self, point: Point, rows: Any) -> Point:
+        """Of another objective, and perhaps for more of the subjects."""
+        root = self.coordinates.root(point.place)
+        u, excess = np.zeros((len(rows), len(root))), np.zeros((len(rows), *root.shape))
+        known = np.isin(rows, point.rows)
+        u[known], excess[known] = point.modes.u, root.T @ point.shares.excess @ root
+        return self.at(point.place, rows, u, excess)
 
     def near(self, point: Point, place: Any, is_predicted: bool = True) -> Point | None:
         """None if a subject fails there. Each starts where its mode should have moved to."""
         root = self.coordinates.root(place)
         u = self._predicted(point, place) if is_predicted else point.modes.u
-        modes = self._modes(place, point.rows, u, root.T @ point.shares.excess @ root, _LEVEL)
+        modes = self._modes(place, point.rows, u, root.T @ point.shares.excess @ root, self._level)
         if (is_lost := modes.status >= FIRST_FAILURE).any():
-            again = self._modes(place, point.rows[is_lost], 0 * u[is_lost], None, _LEVEL)
+            again = self._modes(place, point.rows[is_lost], 0 * u[is_lost], None, self._level)
             for whole, part in zip(modes, again, strict=True):
                 whole[is_lost] = part
         with contextlib.suppress(NoSubjectsError):
@@ -62,11 +75,9 @@ class Objective:
                 return found if len(found.rows) == len(point.rows) else None
         return None
 
-    def gradients_beside(self, point: Point, places: Any) -> Any:
-        """[place, coordinate]. So near that the modes move on lines, and need no search."""
-        coordinates, size = self.coordinates, len(point.rows)
+    def gradients_beside(self, point: Point, places: Any) -> Iterator[Any]:
+        """The subjects' at each place. So near, the modes move on lines and need no search."""
         each = sum(array.nbytes for array in point.shares)
-        found = []
         for some in np.array_split(
             places, min(len(places), 1 + len(places) * each // _BYTES_AT_ONCE)
         ):
@@ -74,9 +85,7 @@ class Objective:
             rows, is_level = (np.tile(a, len(some)) for a in (point.rows, point.modes.is_level))
             shares = self._shares(some, rows, u, is_level)
             gradients = np.where(np.isnan(shares.objective)[:, None], np.nan, shares.gradient)
-            totals = gradients.reshape(len(some), size, -1).sum(axis=1)
-            found += [coordinates.pulled(*pair) for pair in zip(some, totals, strict=True)]
-        return np.array(found)
+            yield from map(self.coordinates.pulled, some, np.split(gradients, len(some)))
 
     def with_better_modes(self, point: Point, rows: Any) -> Point | None:
         """Searches afresh for all these subjects. None if none gains a mode, or a better one."""
@@ -88,7 +97,11 @@ class Objective:
         u = found.u.reshape(len(rows), -1, effects)[np.arange(len(rows)), losses.argmin(axis=1)]
         known, so_far = np.isin(rows, point.rows), np.full(len(rows), np.inf)
         so_far[known] = point.modes.loss
-        if not (is_better := losses.min(axis=1) < so_far - _ROUGHLY_LEVEL).any():
+        is_better = losses.min(axis=1) < so_far - _ROUGHLY_LEVEL
+        apart = (u[known] - point.modes.u) @ self.coordinates.root(point.place).T
+        precision = np.linalg.pinv(point.shares.covariance, hermitian=True)
+        is_better[known] &= np.vecdot(apart, times(precision, apart)) > _APART
+        if not is_better.any():
             return None
         u[known & ~is_better] = point.modes.u[~is_better[known]]
         better = self.at(point.place, rows[known | is_better], u[known | is_better])
@@ -140,7 +153,7 @@ class Objective:
         given = rows, theta, root, u, is_level
         width = 2 * u.shape[1] * (theta.shape[1] + u.shape[1])
         parts = [
-            marginal(self.predictions, self._laplace, *(array[some] for array in given))
+            marginal(self.predictions, *(array[some] for array in given))
             for some in self._parts(len(rows), width)
         ]
         return Marginal(*map(np.concatenate, zip(*parts, strict=True)))

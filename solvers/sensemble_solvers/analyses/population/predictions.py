@@ -1,5 +1,7 @@
 """Each subject's likelihood and its derivatives by x = (θ, η), from the kernels."""
 
+import copy
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +15,10 @@ from ...result import Result
 from ...status import FIRST_FAILURE, Status
 from ..fit.solves import Solves
 from .measurements import Measurements, Terms
+
+_ROUGH, _FOR_BENDS, _LOOSEST = 1e4, 1e3, 1e-3
+"""Factors of the job's tolerances, and their limit. Second derivatives cost the most, and count the
+least: they are no part of FOCE's objective, and a small one of its gradient."""
 
 
 class Prediction(NamedTuple):
@@ -62,26 +68,52 @@ def with_kernel_for(
     return replace(task, outline=outline, equations=equations, atol=atol)
 
 
+def _loosened(task: Task, factor: float) -> Task:
+    factor = max(min(factor, _LOOSEST / task.rtol), 1)
+    return replace(task, rtol=factor * task.rtol, atol=[factor * x for x in task.atol])
+
+
 def _own_states(task: Task) -> int:
     shapes = dict(task.outline.shapes)
-    return sum(int(np.prod(shapes.get(name, ()))) for name, _ in task.outline.states)
+    return sum(math.prod(shapes.get(name, ())) for name, _ in task.outline.states)
 
 
 class Predictions:
     """A member is any subject, by its row, at any x. So one ensemble can try many."""
 
     def __init__(
-        self, task: Task, measurements: Measurements, effects: int, monitor: Monitor, result: Result
+        self,
+        task: Task,
+        measurements: Measurements,
+        effects: int,
+        laplace: bool,
+        monitor: Monitor,
+        result: Result,
     ) -> None:
         """The task was selected, and has second derivatives by x."""
-        self.measurements, self.rtol = measurements, task.rtol
+        self.measurements, self.rtol, self.laplace = measurements, task.rtol, laplace
         # Without a measurement, a prediction such as log(0) does no harm.
         save = np.where(measurements.is_present, task.schedule.save, np.nan)
         task = replace(task, schedule=replace(task.schedule, save=save))
-        names = task.outline.wrt
-        self._first = Solves(with_kernel_for(task, names[-effects:]), monitor, result, names)
-        self._second = Solves(task, monitor, result, names)
-        self.method = self._second.method = self._first.method
+        self.method, names = np.zeros(task.members.size, np.int8), task.outline.wrt
+
+        def solves(own: Task) -> Solves:
+            found = Solves(own, monitor, result, names)
+            found.method = self.method
+            return found
+
+        by_eta = with_kernel_for(task, names[-effects:])
+        self._first = solves(by_eta)
+        self._second = solves(task if laplace else _loosened(task, _FOR_BENDS))
+        self._by_all = None if laplace else solves(with_kernel_for(task, names))
+        self._rough = solves(_loosened(by_eta, _ROUGH)), solves(_loosened(task, _ROUGH))
+        self._rough_rtol = _loosened(task, _ROUGH).rtol
+
+    def rough(self) -> "Predictions":
+        """At a far looser tolerance, which is enough for most of the way."""
+        twin = copy.copy(self)
+        (twin._first, twin._second), twin._by_all, twin.rtol = self._rough, None, self._rough_rtol
+        return twin
 
     def first(self, rows: Any, x: Any) -> Prediction:
         """With derivatives by η alone."""
@@ -93,9 +125,13 @@ class Predictions:
         size, count, width = directions.shape
         copies = rows.repeat(count), x.repeat(count, axis=0), directions.reshape(-1, width)
         arrays = self._second.at(*copies)
-        jacobian = arrays["jacobian"].reshape(size, count, -1, 4, width)
+        y, jacobian = arrays["y"][::count], arrays["jacobian"].reshape(size, count, -1, 4, width)
         status = arrays["status"].reshape(size, count).max(axis=1)
-        return self._read(rows, status, arrays["y"][::count], jacobian)
+        if self._by_all:
+            arrays = self._by_all.at(rows, x)
+            y, jacobian[:, 0, :, :2] = arrays["y"], arrays["jacobian"]
+            status = np.maximum(status, arrays["status"])
+        return self._read(rows, status, y, jacobian)
 
     def _read(self, rows: Any, status: Any, y: Any, jacobian: Any) -> Prediction:
         own, mean, sd = self.measurements.of(rows), y[..., 0], y[..., 1]

@@ -6,8 +6,10 @@ import numpy as np
 
 from .objective import Objective, Point
 
-_STEP, _LONGEST_STEP = 0.01, 1e-3
+_STEP, _LONGEST_STEP = 0.3, 1e-3
 """In standard errors, and in the coordinates."""
+_MOST_NOISE = 3e-3
+"""What rough solves may add to the curvature, as a share of it."""
 _UNSEEN = 1e-3
 """Of the expected curvature by a logarithm of L's diagonal. With less, that is as good as 0."""
 _CONFOUNDED, _FLAT = 1e-10, 3e-3
@@ -27,7 +29,7 @@ class Uncertainty(NamedTuple):
     is_open: Any
 
 
-def uncertainty(objective: Objective, point: Point, kind: str) -> Uncertainty:
+def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str) -> Uncertainty:
     """The differences are along the axes of the expected covariance, so each has a like error."""
     coordinates, information, size = (
         objective.coordinates,
@@ -52,7 +54,7 @@ def uncertainty(objective: Objective, point: Point, kind: str) -> Uncertainty:
     if kind == "none" or not axes.size:
         return unknown
 
-    hessian = _hessian_along(objective, point, axes)
+    hessian = _hessian_along(objective, rough, point, axes)
     if not np.isfinite(hessian).all():
         return unknown
     values, vectors = np.linalg.eigh(hessian)
@@ -69,12 +71,20 @@ def uncertainty(objective: Objective, point: Point, kind: str) -> Uncertainty:
     return Uncertainty(amended, covariance, *marks, is_open)
 
 
-def _hessian_along(objective: Objective, point: Point, axes: Any) -> Any:
+def _hessian_along(objective: Objective, rough: Objective, point: Point, axes: Any) -> Any:
     coordinates, place = objective.coordinates, point.place
     room = 0.5 * np.minimum(place - coordinates.low, coordinates.high - place)
     longest = np.nanmin(np.minimum(room, _LONGEST_STEP)[:, None] / abs(axes), axis=0)
     steps = np.minimum(_STEP, longest)
-    changes = objective.gradients_beside(point, place + (axes * steps).T) - point.gradient
-    found = changes @ axes / steps[:, None]
+    here = next(rough.gradients_beside(point, place[None]))
+    if (
+        np.linalg.norm((here - point.shares.gradient) @ axes, axis=0).max()
+        < _MOST_NOISE * steps.min()
+    ):
+        objective = rough
+    else:
+        here = point.shares.gradient
+    beside = objective.gradients_beside(point, place + (axes * steps).T)
+    found = np.array([(there - here).sum(axis=0) for there in beside]) @ axes / steps[:, None]
     weights = steps[:, None] / np.add.outer(steps, steps)  # The longer step has the less noise.
     return weights * found + (weights * found).T
