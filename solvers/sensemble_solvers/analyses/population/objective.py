@@ -43,6 +43,7 @@ class Objective:
     def __init__(self, predictions: Predictions, coordinates: Coordinates) -> None:
         self.predictions, self.coordinates = predictions, coordinates
         self._level = _LEVEL * max(predictions.rtol, 1e-9)
+        self.measurement_count = int(predictions.measurements.is_present.sum())
         self.failures = np.zeros(len(predictions.measurements.value), np.int8)
         """The status of each subject when it last kept a point from being evaluated."""
 

@@ -1,6 +1,6 @@
 """The outer problem: a trust region on the objective.
 
-Its model has the expected Hessian, amended by BFGS for the steps since the last long one.
+Its model has the expected Hessian, amended by BFGS for the steps since the last large gain.
 """
 
 import math
@@ -18,7 +18,9 @@ from .objective import Objective, Point
 LEAST_GAIN, NEGLIGIBLE_GAIN = 1e-5, 1e-3
 """Of the objective. With the first, estimates are within 0.003 of their standard errors."""
 _FIRST_RADIUS, _LARGEST_RADIUS, _LEAST_RADIUS = 1.0, 3.0, 1e-6
-_LONG_STEP, _MOST_NOISE = 0.5, 0.1
+_LARGE_GAIN = 0.02
+"""For each measurement. Steps that gain more are too long to show the curvature at their end."""
+_MOST_NOISE = 0.1
 
 
 class Search:
@@ -63,15 +65,12 @@ class Search:
                 radius = length / (2 if gained > 0 else 4)
             elif gained > 0.75 * expected:
                 radius = min(max(radius, 2 * length), _LARGEST_RADIUS)
-            if trial and 0 < length < _LONG_STEP:
-                self._steps = [
-                    *self._steps[-2 * len(step) :],
-                    (step, trial.gradient - best.gradient),
-                ]
-            if trial and gained > 0:
-                best = trial
-                if length >= _LONG_STEP:
-                    self.learn(None)
+            if trial and length and expected < _LARGE_GAIN * objective.measurement_count + 1:
+                change = trial.gradient - best.gradient
+                self._steps = [*self._steps[-2 * len(step) :], (step, change)]
+            elif gained > 0:
+                self.learn(None)
+            best = trial if trial and gained > 0 else best
 
 
 def promise(coordinates: Coordinates, point: Point, curvature: Any, information: Any) -> float:
@@ -96,6 +95,7 @@ def _gained(objective: Objective, old: Point, new: Point) -> float:
     """Below the solver's error, the gradients know better than the objective."""
     seen = old.objective - new.objective
     smooth = -0.5 * float((old.gradient + new.gradient) @ (new.place - old.place))
-    count = objective.predictions.measurements.is_present.sum()
-    noise = min(100 * objective.predictions.rtol * math.sqrt(count), _MOST_NOISE)
+    noise = min(
+        100 * objective.predictions.rtol * math.sqrt(objective.measurement_count), _MOST_NOISE
+    )
     return smooth if abs(seen - smooth) < noise else seen
