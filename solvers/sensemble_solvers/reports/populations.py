@@ -17,10 +17,9 @@ def fit_blocks(result: ResultData, here: Mapping[str, Any]) -> list[Block]:
     names = ("theta", "theta_error", "omega", "omega_error", "shrinkage")
     theta, theta_error, omega, omega_error, shrinkage = (as_numpy(here[name]) for name in names)
     labels, variances = result.labels, omega.diagonal()
-    head = (
-        f"Objective {float(here['objective']):.3f}: minus twice the log-likelihood, without its"
-        f" constant, of {np.count_nonzero(np.isfinite(np.asarray(here['dv']))):,} observations."
-    )
+    if np.isnan(objective := float(here["objective"])):
+        return []
+    head = f"Objective {objective:.3f}: minus twice the log-likelihood, without its constant."
     if np.isfinite(residual := float(here["residual_shrinkage"])):
         head += f" The residuals' shrinkage is {_percent(residual)}."
     fixed = [[x[0], *_estimate(*x[1:])] for x in zip(labels.wrt, theta, theta_error, strict=True)]
@@ -70,11 +69,13 @@ def check_blocks(result: ResultData, here: Mapping[str, Any]) -> list[Block]:
         ]
         for at, (low, high) in enumerate(arrays["bin_edges"])
     ]
+    compared = int(np.isfinite(ends).all(axis=-1).sum())
     head = (
-        f"{np.count_nonzero(is_outside(observed, ends)):,} of {observed.size:,} observed quantiles"
+        f"{np.count_nonzero(is_outside(observed, ends)):,} of {compared:,} observed quantiles"
         f" of {labels.plotted[1]} lie outside the {100 * float(arrays['confidence']):g}% intervals"
         f" of {int(arrays['replicates']):,} simulated studies. A star marks them."
     )
+    head += f" {observed.size - compared:,} more have no interval." * (compared < observed.size)
     header = [*["stratum"] * has_strata, labels.plotted[0], "count", *columns]
     return [head, *_table(header, rows)]
 
