@@ -90,7 +90,8 @@ def lower_settings(
         raise JobError(
             "solver.dtype", "float32 cannot count so many doses and points. Use float64."
         )
-    return Settings(values, table, _missed(model, schedule) + _cut(model, schedule, origin), own)
+    warnings = _missed(model, schedule) + _cut(model, schedule, origin) + _undosed(model, outline)
+    return Settings(values, table, warnings, own)
 
 
 def _of_noise(job: Job, schedule: Schedule) -> dict[str, float]:
@@ -128,6 +129,15 @@ def _missed(model: Model, schedule: Schedule) -> list[str]:
                     " Whatever comes before the start is left out."
                 ]
     return []
+
+
+def _undosed(model: Model, outline: Outline) -> list[str]:
+    dosed = {dose.state for dose in model.doses} if model.compartments else set()
+    return [
+        f"model.compartments.{name} is not used, since no dose goes into it."
+        for name in model.compartments
+        if name not in dosed and not (outline.regimen and name in outline.regimen.dosed)
+    ]
 
 
 def _cut(model: Model, schedule: Schedule, origin: Origin) -> list[str]:

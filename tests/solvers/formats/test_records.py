@@ -10,17 +10,13 @@ from sensemble_solvers.analyses import lower
 from sensemble_solvers.analyses.selection import select
 from sensemble_solvers.devices import Transfers
 from sensemble_solvers.formats.job_file import read_job_file
+from tests.dosing import rows
 from tests.jobs import ROOT, TIGHT, one_state
 from tests.public_data import DATA, needs
 from tests.solvers.formats.sbml_models import sbml
 
 EXAMPLE = ROOT / "examples" / "records.yaml"
 MODEL = one_state("-k*y", 0, k=0.3)
-
-
-def rows(text):
-    header, *lines = (line.split() for line in text.strip().splitlines())
-    return {"rows": [dict(zip(header, line, strict=True)) for line in lines]}
 
 
 @needs("theophylline.csv")
@@ -220,3 +216,14 @@ def test_the_columns_at_the_observations_follow_a_selection():
     np.testing.assert_equal(seen("DV"), [[7, np.nan], [5, np.nan], [7, np.nan]])
     np.testing.assert_equal(seen("CENS")[:, 0], [0, 1, 0])
     assert np.isnan(seen("LIMIT")).all()
+
+
+def test_an_index_column_and_censoring(tmp_path):
+    (tmp_path / "r.csv").write_text(
+        '"","TIME","AMT","EVID","DV","cens","LIMIT"\n"1",0,8,101,NA,NA,NA\n"2",1,0,0,3,NA,2\n'
+        '"3",2,0,0,5,1,2\n'
+    )
+    analysis = {"kind": "gradient", "loss": {"sum": "y*where(CENS, LIMIT, DV)"}}
+    job = {"model": one_state(0, 0, k=1), "records": {"file": tmp_path / "r.csv"}}
+    result = sensemble.run(job | {"analysis": analysis})
+    assert (result["loss"].item(), result.warnings) == (8 * (3 + 2), [])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...formats.records.events import MODELLED_DURATION, MODELLED_RATE
 from ...spec import Job
 from ..events.timetable import Entry, Regimen
 from .clocks import Clocks
@@ -134,14 +135,15 @@ def require_compartments(job: Job, study: "Study", states: Mapping[str, str]) ->
     own = {dose.state for dose in job.model.doses}
     for place, (shown, name) in enumerate(states.items(), 1):
         compartment = job.model.compartments.get(name)
-        for code, part in ((-1, "rate"), (-2, "duration")):
-            rows = events.doses & (events.compartment == place) & (events.rate == code)
+        into = events.doses & (events.compartment == place)
+        for code, part in ((MODELLED_RATE, "rate"), (MODELLED_DURATION, "duration")):
+            rows = into & (events.rate == code)
             is_given = getattr(compartment, part, None) is not None
             if rows.any() and not is_given:
                 reason = f"RATE is {code}, for a {part} from the model, which has none."
                 remedy = f"Give model.compartments: {{{shown}: {{{part}: ...}}}}."
                 raise study.table.error(f"{reason} {remedy}", int(rows.argmax()))
-            if is_given and not rows.any() and name not in own:
+            if is_given and into.any() and not rows.any() and name not in own:
                 warnings.append(
                     f"model.compartments.{shown}.{part} is not used, since no dose into it has"
                     f" RATE {code}."

@@ -49,6 +49,11 @@ def expand_records(
     end = job.time.end
     clocks = lay_out(study, _changes(study, columns), ROUNDING[dtype], start, end is not None)
     saves = padded(clocks.at)
+    if any(event.stop for event in job.model.events) and clocks.offset_before.any():
+        warnings.append(
+            "records: t_final is not in TIME for a subject that stops before its last steady dose,"
+            " or before TIME last starts anew. Its first NaN in y shows where it stopped."
+        )
     if end is not None and end >= np.nanmax(padded(study.times + clocks.offset)):
         end = max(end, float(np.nanmax(saves)))
     dosed = {targets[int(at) - 1] for at in np.unique(study.events.compartment[study.events.doses])}
