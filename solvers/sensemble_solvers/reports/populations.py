@@ -103,4 +103,4 @@ def _estimate(value: float, error: float) -> list[str]:
 
 
 def _percent(share: float) -> str:
-    return "" if np.isnan(share) else f"{share:.1%}" if abs(share) < 100 else f"{100 * share:.2g}%"
+    return "" if np.isnan(share) else f"{share:z.1%}" if abs(share) < 100 else f"{100 * share:.2g}%"

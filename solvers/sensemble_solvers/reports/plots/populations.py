@@ -6,10 +6,11 @@ import numpy as np
 
 from ...devices import as_numpy
 from ..reading import rows_of, spread_rows
-from .canvas import BLUE, GREY, MOST_PANELS, ORANGE, Canvas, wrapped
+from .canvas import BLUE, COLOURS, GREY, MOST_PANELS, ORANGE, Canvas, wrapped
 
 _MOST_SUBJECTS, _MOST_DOTS = 20_000, 20_000
 _FEWEST_IN_A_MEAN, _MOST_MEANS = 15, 12
+_PURPLE = COLOURS[3]
 _LETTERS = {"pred": "PRED", "ipred": "IPRED", "dv": "DV", "cwres": "CWRES", "t": "t"}
 
 
@@ -38,7 +39,7 @@ def draw_goodness(canvas: Canvas) -> None:
         _distribution(panel, eta[:, at], float(as_numpy(omega)[at, at]))
         panel.set(xlabel=wrapped(result.labels.random[at]), ylabel="subjects")
         if np.isfinite(share := as_numpy(shrinkage)[at]):
-            panel.set_title(f"shrinkage {share:.0%}", size="medium")
+            panel.set_title(f"shrinkage {share:z.0%}", size="medium")
     canvas.legend(panels[0])
     canvas.title(f"Population fit of {size:,} subjects: objective {float(result['objective']):.2f}")
 
@@ -103,7 +104,7 @@ def draw_subjects(canvas: Canvas) -> None:
         panel.plot(t[at, ~is_censored[at]], dv[at, ~is_censored[at]], "o", label="DV", **hollow)
         if is_censored.any():
             own = is_censored[at]
-            panel.plot(t[at, own], dv[at, own], "s", label="censored, at its limit", **hollow)
+            panel.plot(t[at, own], dv[at, own], "s", color=_PURPLE, label="censored, at its limit")
         panel.set(xlabel="t", ylabel="DV", title=canvas.member_name(rows[at]) * (len(rows) > 1))
     canvas.legend(panels[0])
     whose = canvas.member_name(rows[0]) if len(rows) == 1 else f"{len(chosen):,} subjects"

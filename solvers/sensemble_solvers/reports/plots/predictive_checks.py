@@ -31,14 +31,14 @@ def draw_check(canvas: Canvas) -> None:
             name = names.get(level) if level in outer else "median"
             _compare(main, arrays, "quantiles", bins, (level,), level not in outer, name)
         title = wrapped(printable(labels.stratum[stratum])).replace("$", r"\$")
-        main.set(ylabel=labels.plotted[1], title=title * (labels.stratum != ["all"]))
+        main.set_ylabel(labels.plotted[1])
         for panel, side in zip(others, sides, strict=True):
             _compare(panel, arrays, side, bins, (), True, None)
             limit = arrays["limits"][bins[0], int(side == "above")]
             panel.set(ylabel=f"share {side} " + (f"{limit:g}" if limit == limit else "a limit"))
             panel.set(ylim=(-0.04, 1.04), xlim=main.get_xlim())
         for panel in own_panels:
-            panel.set_xlabel(labels.plotted[0])
+            panel.set(xlabel=labels.plotted[0], title=title * (labels.stratum != ["all"]))
     if panels:
         canvas.legend(panels[0])
     confidence, count = 100 * float(arrays["confidence"]), int(arrays["replicates"])

@@ -1,5 +1,5 @@
 name: A drug in 12 subjects, fitted as a population
-description: The data are made up, with ka 1.2, cl0 3, v0 30, variances of 0.09 and 0.04, and prop 0.1.
+description: The data are made up.
 model:
   states: {gut: 0, central: 0}
   parameters: {ka: 1, cl0: 2, v0: 20, prop: 0.2, eta_cl: 0, eta_v: 0}
