@@ -125,6 +125,7 @@ def test_a_predictive_check_is_served(server, client):
     assert [float(x["observed_quantiles"]) for x in table if x["bin"]] == wanted.ravel().tolist()
 
 
+@pytest.mark.slow
 def test_a_population_fit_in_every_format_and_by_pages(server, client):
     job = population(study([10, 20] * 4), kind="population_fit", wrt=["k", "s"])
     submitted, here = client.submit(job | {"keep": ["omega"]}), sensemble.run(job)

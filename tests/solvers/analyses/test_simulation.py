@@ -77,6 +77,7 @@ def test_a_study_is_repeated_subject_by_subject():
     assert result.verification.states < 1e-5
 
 
+@pytest.mark.slow
 def test_derivatives_of_a_repeated_study():
     rows, doses = study([10, 20]), np.repeat([[10], [20]], 2, axis=0)
     job = population(rows, 2, kind="gradient", wrt=["a"], loss={"sum": "(y + a - DV)^2"})
@@ -105,8 +106,10 @@ def test_bands_of_virtual_patients():
 
 
 @pytest.mark.slow
-def test_jax_draws_the_same_patients():
-    job = patients({"values": {"y": [10, 20]}, "replicates": 9})
+def test_jax_draws_the_same_sample_and_patients():
+    columns = {"y": {"normal": [10, 1]}, "k": {"uniform": [0.4, 0.6]}}
+    sample = {"size": 5, "distributions": columns, "correlation": {"y": {"k": 0.7}}}
+    job = patients({"sample": sample, "replicates": 3})
     ours, theirs = sensemble.run(job), sensemble.run(job | {"solver": {"engine": "diffrax"}})
     assert_allclose(theirs["members"], ours["members"], rtol=1e-12)
     assert_allclose(theirs["dv"], ours["dv"], atol=1e-4)

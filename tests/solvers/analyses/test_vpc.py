@@ -42,7 +42,7 @@ def test_the_intervals_are_those_of_order_statistics():
     assert (result["status_counts"][0], result.warnings) == (21 * STUDIES, [])
 
 
-def test_each_stratum_has_its_own_check(tmp_path):
+def test_each_stratum_has_its_own_check():
     rows = study([10, 50] * 21, ARM=["low $", "high"] * 21)
     for row in rows:
         row["ARM"] = row["ARM"] if "AMT" in row else None
@@ -53,7 +53,7 @@ def test_each_stratum_has_its_own_check(tmp_path):
     assert list(table["stratum"]) == ["ARM = high"] * 9 + ["ARM = low $"] * 9
     assert_array_equal(table["observed_quantiles"], result["observed_quantiles"].ravel())
     assert result.to_xarray()["stratum"].values.tolist() == list(table["stratum"][::3])
-    assert len(result.plot(tmp_path / "both.png").axes) == 2
+    assert len(result.plot().axes) == 2
     assert len(result.plot(outputs="ARM = high").axes) == 1
     assert "ARM = low $" in as_text(summary(result))
 

@@ -56,12 +56,6 @@ def test_a_matrix_means_what_pairs_do_and_may_name_entries():
     assert_allclose(by_pairs[:, 1], free @ [0.5, 0.75**0.5], atol=1e-14)
 
 
-@pytest.mark.slow
-def test_jax_draws_the_same_sample():
-    given = job(PAIRS, 100, solver={"engine": "diffrax"})
-    assert_allclose(sensemble.run(given)["members"], table(given), rtol=1e-12)
-
-
 @pytest.mark.parametrize(
     ("given", "message"),
     [

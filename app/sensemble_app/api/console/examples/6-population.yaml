@@ -1,4 +1,4 @@
-name: A drug in 12 subjects, fitted as a population
+name: A population of 12, fitted
 description: The data are made up.
 model:
   states: {gut: 0, central: 0}
