@@ -33,6 +33,7 @@ nav:
       - A drug: tutorials/theophylline.md
       - A signalling pathway: tutorials/boehm.md
   - Writing jobs: [jobs.md, jumps.md, arrays.md, equations.md, files.md, analyses.md, second-derivatives.md, results.md]
+  - Populations: [records.md, populations.md, simulation.md]
   - Running them: [console.md, python.md, frameworks.md, gpu.md, cli.md, rest.md, api.md]
   - Serving: [operations.md, deployment.md, cluster.md]
   - Inside: [engines.md, routing.md, accuracy.md, performance.md, architecture.md]

@@ -25,6 +25,7 @@ PINNED = dict.fromkeys(
     True,
 )
 PINNED |= dict.fromkeys(("collection", "sizes", "routing", "scaling", "service", "cluster"), False)
+PINNED["populations"] = False
 
 
 def run_in_turn(names):

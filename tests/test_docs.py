@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
@@ -86,11 +87,13 @@ def test_the_control_tutorial(tutorial):
 @needs("theophylline.csv")
 @pytest.mark.slow
 def test_the_theophylline_tutorial(tutorial):
-    """At the steady state the mean level is the dose rate over the clearance."""
+    """At the steady state, an interval's area is the dose over the clearance."""
     scope = tutorial("theophylline", DATA / "theophylline.csv")
-    mu, sigma = scope["people"]["CL"]["lognormal"]
-    wanted = 400 / 12 * math.exp(sigma**2 / 2 - mu)
-    assert scope["bands"]["mean"][-12:].mean() == pytest.approx(wanted, rel=0.02)
+    dose, _, eta, _ = scope["exposure"]["members"].T
+    wanted = dose / (scope["model"]["parameters"]["CL"] * np.exp(eta))
+    np.testing.assert_allclose(scope["auc"].ravel(), wanted, 5e-5)
+    said = f"{scope['best']} mg keeps {scope['within'].max():.0%}"
+    assert said in page("docs/tutorials/theophylline.md")
 
 
 @needs("petab-problems")

@@ -48,7 +48,7 @@ def estimate(
         left = promise(coordinates, point, found.hessian, objective.information(point))
         if ending != Termination.CONVERGED or kind == "none" or left < NEGLIGIBLE_GAIN:
             return Estimate(point, ending, search.iterations, found)
-        search.learn(found.hessian)
+        search.curvature = found.hessian
         point, ending = search.run(objective, point, LEAST_GAIN)
     found = uncertainty(objective, rough, point, errors)
     return Estimate(point, Termination.STALLED, search.iterations, found)
@@ -64,8 +64,7 @@ def _settled(
             return point, ending
         if not (better := objective.with_better_modes(point, rows) or _mirrored(objective, point)):
             return point, ending
-        point = better
-        search.learn(None)
+        point, search.curvature = better, None
     return point, Termination.STALLED
 
 

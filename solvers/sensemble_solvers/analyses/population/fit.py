@@ -24,7 +24,7 @@ from ..fit.descent import Termination
 from ..fit.region import region_of, require_starts_on_their_scales
 from ..fit.solves import Solves
 from ..protocol import Analysis, Arrays, Shapes, with_kernel
-from ..selection import select, starts_of
+from ..selection import select, starts_of, table_of
 from ..tally import Tally, tally
 from . import findings
 from .coordinates import Coordinates
@@ -156,7 +156,7 @@ class PopulationFit(Analysis):
 
         counting, effects = monitor.counting(lambda _: done), len(self._population.random)
         task = select(self.task, np.arange(size), result.transfers)
-        measurements = measurements_of(task)
+        arrays["members"], measurements = table_of(task), measurements_of(task)
         laplace = given.approximation == "laplace" or bool(measurements.censoring.any())
         theta = starts_of(task)[0, :-effects]
         objective = Objective(

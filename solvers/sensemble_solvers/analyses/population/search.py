@@ -1,6 +1,6 @@
 """The outer problem: a trust region on the objective.
 
-Its model has the expected Hessian, amended by BFGS for the steps since the last large gain.
+Its model has the expected Hessian while the gains are large, which BFGS then refines.
 """
 
 import math
@@ -29,11 +29,8 @@ class Search:
     def __init__(self, most_iterations: int, report: Callable[[float], None]) -> None:
         self._most, self._report = most_iterations, report
         self.iterations, self._first_gain = 0, 1.0
-        self._steps: list[Any] = []
-        self._hessian: Any = None
-
-    def learn(self, hessian: Any) -> None:
-        self._hessian, self._steps = hessian, []
+        self.curvature: Any = None
+        """None while the expected Hessian serves."""
 
     def run(
         self, objective: Objective, best: Point, least_gain: float
@@ -41,9 +38,7 @@ class Search:
         radius, coordinates = _FIRST_RADIUS, objective.coordinates
         while True:
             information = objective.information(best)
-            curvature = (information if self._hessian is None else self._hessian)[None]
-            for step, change in self._steps:
-                curvature = bfgs(curvature, step[None], change[None])
+            curvature = (information if self.curvature is None else self.curvature)[None]
             left = promise(coordinates, best, curvature[0], information)
             self._first_gain = first = max(self._first_gain, left)
             self._report(math.log(max(left, LEAST_GAIN) / first, LEAST_GAIN / first))
@@ -65,11 +60,11 @@ class Search:
                 radius = length / (2 if gained > 0 else 4)
             elif gained > 0.75 * expected:
                 radius = min(max(radius, 2 * length), _LARGEST_RADIUS)
-            if trial and length and expected < _LARGE_GAIN * objective.measurement_count + 1:
+            if trial and 0 < expected < _LARGE_GAIN * objective.measurement_count + 1:
                 change = trial.gradient - best.gradient
-                self._steps = [*self._steps[-2 * len(step) :], (step, change)]
+                self.curvature = bfgs(curvature, step[None], change[None])[0]
             elif gained > 0:
-                self.learn(None)
+                self.curvature = None
             best = trial if trial and gained > 0 else best
 
 

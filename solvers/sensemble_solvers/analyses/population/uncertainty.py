@@ -15,6 +15,8 @@ _UNSEEN = 1e-3
 _CONFOUNDED, _FLAT = 1e-10, 3e-3
 """Of the expected curvature as a share of its diagonal, and of the true one as a share of that."""
 _INVOLVED = 1e-3
+_LEAST_INFORMATION = 0.1
+"""At 0, a parameter that counts squared has a true curvature but no expected one."""
 
 
 class Uncertainty(NamedTuple):
@@ -44,11 +46,13 @@ def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str)
     is_free = ~(is_bound | is_vanishing)
     scale = np.where(own > 0, own, 1) ** -0.5
     values, vectors = np.linalg.eigh((information * np.outer(scale, scale))[is_free][:, is_free])
-    axes = np.zeros((size, len(values)))
-    axes[is_free] = vectors
-    is_seen = values > _CONFOUNDED
-    is_open = (abs(axes[:, ~is_seen]) > _INVOLVED).any(axis=1)
-    axes = scale[:, None] * axes[:, is_seen] / np.sqrt(values[is_seen])
+    unseen = np.eye(size)[:, is_free] @ vectors[:, values < _CONFOUNDED]
+    is_open = (abs(unseen) > _INVOLVED).any(axis=1)
+    left_out = np.hstack([scale[:, None] * unseen, np.eye(size)[:, ~is_free]])
+    axes = np.linalg.qr(left_out, "complete").Q[:, left_out.shape[1] :]
+    information = information + _LEAST_INFORMATION * np.eye(size)
+    values, vectors = np.linalg.eigh(axes.T @ information @ axes)
+    axes = axes @ vectors / np.sqrt(values)
     marks = is_bound, is_vanishing
     unknown = Uncertainty(information, np.full((size, size), np.nan), *marks, is_open)
     if kind == "none" or not axes.size:
@@ -63,7 +67,7 @@ def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str)
     amended = information + (duals * (np.maximum(abs(values), _FLAT) - 1)) @ duals.T
     if values[0] < -_FLAT:
         return unknown._replace(hessian=amended)
-    flat = axes[:, values < _FLAT] / scale[:, None]
+    flat = axes[:, values < _FLAT] * np.sqrt(information.diagonal())[:, None]
     is_open |= (abs(flat) > 30 * _INVOLVED * np.linalg.norm(flat, axis=0)).any(axis=1)
     inverse = (axes / np.where(values < _FLAT, np.inf, values)) @ axes.T
     swings = point.shares.gradient @ inverse

@@ -1,0 +1,283 @@
+"""Mixed-effects fits, against published estimates, closed forms and an independent FOCE."""
+
+import numpy as np
+import pytest
+from scipy.linalg import sqrtm
+
+import sensemble
+from benchmarks.population_models import THEOPHYLLINE
+from tests.jobs import assert_same_arrays, one_state
+from tests.public_data import DATA, needs
+from tests.solvers.analyses.mixed_effects import OMEGA, TRUTH, job_for, oral, share, slopes, study
+
+FREE = (0, 1, 2, 2), (0, 1, 1, 2)
+
+
+@needs("theophylline.csv")
+def test_theophylline():
+    result = sensemble.run(THEOPHYLLINE | {"records": {"file": DATA / "theophylline.csv"}})
+    assert result["objective"] == pytest.approx(116.80, abs=0.005)
+    assert result.labels.wrt == ["ka", "cl", "v", "add"]
+    np.testing.assert_allclose(result["theta"], [1.59, 2.75, 31.8, 0.694], 2e-3)
+    np.testing.assert_allclose(result["omega"], np.diag([0.40, 0.069, 0.019]), 0.01)
+    assert (result.labels.ending[result["ending"]], len(result.warnings)) == ("converged", 1)
+
+
+def censored(subjects, side, limit):
+    for own in subjects:
+        if side < 0:
+            own |= {"CENS": -1 * (own["DV"] > 9), "DV": np.minimum(own["DV"], 9)}
+        if limit is not None:
+            own["LIMIT"] = np.full(len(own["DV"]), limit)
+    return subjects
+
+
+@pytest.mark.parametrize(
+    ("subjects", "approximation"),
+    [
+        (study(16, 1), None),
+        (study(16, 1), "laplace"),
+        (study(16, 5, least=1.5), None),
+        (censored(study(16, 5, least=1.5), 1, 0.0), None),
+        (censored(study(16, 1), -1, None), None),
+    ],
+    ids=["foce", "laplace", "below", "between", "above"],
+)
+def test_the_estimate_is_the_minimum_of_an_independent_objective(subjects, approximation):
+    result = sensemble.run(job_for(subjects, approximation=approximation))
+    laplace = bool(approximation) or any(own["CENS"].any() for own in subjects)
+    assert not result.warnings
+    theta = dict(zip(result.labels.wrt, result["theta"], strict=True))
+    shares, modes = zip(
+        *(share(theta, result["omega"], own, laplace) for own in subjects), strict=True
+    )
+    np.testing.assert_allclose(result["loss"], shares, atol=2e-4)
+    assert result["objective"] == pytest.approx(sum(shares), abs=1e-3)
+    np.testing.assert_allclose(result["eta"], modes, atol=1e-4)
+
+    def objective(step):
+        moved, omega = result["theta"] + step[:6], result["omega"].copy()
+        omega[FREE] = omega[FREE[::-1]] = omega[FREE] + step[6:]
+        own = dict(zip(theta, moved, strict=True))
+        return sum(
+            share(own, omega, s, laplace, eta)[0] for s, eta in zip(subjects, modes, strict=True)
+        )
+
+    errors = np.append(result["theta_error"], result["omega_error"][FREE])
+    for mixture in np.random.default_rng(0).normal(size=(2, 10)):
+        step = 0.003 * errors * mixture
+        assert abs(objective(step) - objective(-step)) / 0.006 < 0.05
+
+
+def intercepts(values, **population):
+    """A balanced one-way layout, whose likelihood has its maximum in closed form."""
+    rows = [
+        {"ID": i, "TIME": t, "DV": y} for i, own in enumerate(values) for t, y in enumerate(own)
+    ]
+    observation = {"mean": "y", "sd": "sd"}
+    return {
+        "model": one_state(0, "mu + eta", mu=1, sd=1, eta=0),
+        "records": {"rows": rows},
+        "population": {"random": {"eta": 1}, "observation": observation} | population,
+        "analysis": {"kind": "population_fit"},
+    }
+
+
+def layout(size=30, between=2.0):
+    rng = np.random.default_rng(0)
+    return -5 + between * rng.normal(size=(size, 1)) + 0.5 * rng.normal(size=(size, 4))
+
+
+@pytest.mark.parametrize("engine", ["fused", pytest.param("diffrax", marks=pytest.mark.slow)])
+def test_a_linear_model_has_the_exact_estimates_and_errors(engine):
+    values = layout()
+    result = sensemble.run(intercepts(values) | {"solver": {"engine": engine}})
+    (size, count), means = values.shape, values.mean(axis=1)
+    within, of_means = values.var(axis=1, ddof=1).mean(), means.var()
+    between = of_means - within / count
+    np.testing.assert_allclose(result["theta"], [values.mean(), np.sqrt(within)], 3e-4)
+    np.testing.assert_allclose(result["omega"].item(), between, 1e-3)
+    spare = size * (count - 1)
+    errors = [of_means / size, within / (2 * spare)]
+    errors.append(2 * of_means**2 / size + 2 * (within / count) ** 2 / spare)
+    found = [*result["theta_error"], result["omega_error"].item()]
+    np.testing.assert_allclose(found, np.sqrt(errors), 3e-3)
+    wanted = spare * (np.log(within) + 1) + size * (np.log(count * of_means) + 1)
+    assert result["objective"] == pytest.approx(wanted, abs=2e-5)
+    eta = between / of_means * (means - values.mean())
+    np.testing.assert_allclose(result["eta"].ravel(), eta, atol=1e-3)
+    assert result["shrinkage"].item() == pytest.approx(1 - eta.std(ddof=1) / between**0.5, abs=1e-3)
+
+
+def test_the_sandwich_follows_the_scatter_of_the_subjects():
+    values = layout()
+    job = intercepts(values, fixed=["eta"], random={"eta": 0.01})
+    job["analysis"] |= {"errors": "sandwich", "wrt": ["mu"]}
+    result = sensemble.run(job)
+    assert result["theta_error"].item() == pytest.approx(values.mean(axis=1).std() / 30**0.5, 3e-3)
+    assert (result["omega"].item(), result["omega_error"].item()) == (pytest.approx(0.01), 0)
+
+
+def test_predictions_and_residuals():
+    subjects = study(12, 3)
+    subjects[0]["DV"][2] = np.nan
+    result = sensemble.run(job_for(subjects, errors="none"))
+    theta, own = dict(zip(result.labels.wrt, result["theta"], strict=True)), subjects[0]
+    eta, seen = result["eta"][0], ~np.isnan(own["DV"])
+    found = {name: result[name][0, : len(seen)] for name in ("pred", "ipred", "iwres", "cwres")}
+    mean, sd = oral(theta, eta, own)
+    np.testing.assert_allclose(found["pred"], oral(theta, 0 * eta, own)[0], 1e-6)
+    np.testing.assert_allclose(found["ipred"], mean, 1e-6)
+    np.testing.assert_allclose(found["iwres"], (own["DV"] - mean) / sd, atol=1e-5)
+    g = slopes(theta, eta, own)[0].T[seen]
+    root = sqrtm(g @ result["omega"] @ g.T + np.diag(sd[seen] ** 2))
+    wanted = np.linalg.solve(root, (own["DV"] - mean)[seen] + g @ eta)
+    np.testing.assert_allclose(found["cwres"][seen], wanted, atol=1e-5)
+    assert np.isnan([found["cwres"][2], *result["theta_error"]]).all()
+
+
+@pytest.mark.slow
+def test_intervals_cover_the_truth():
+    """Of 120 intervals of 95%, 108 or more hold it with a probability of 0.997."""
+    scores = np.concatenate([errors_in_errors(study(80, seed)) for seed in range(12)])
+    assert np.count_nonzero(np.abs(scores) < 1.96) >= 108
+    assert 0.8 < np.std(scores) < 1.25
+
+
+@pytest.mark.slow
+def test_a_censored_study_recovers_its_truth():
+    assert np.abs(errors_in_errors(study(400, 0, least=1.0))).max() < 3
+
+
+def errors_in_errors(subjects):
+    result = sensemble.run(job_for(subjects))
+    found = np.append(result["theta"], result["omega"][FREE])
+    truth = np.append([TRUTH[name] for name in result.labels.wrt], OMEGA[FREE])
+    return (found - truth) / np.append(result["theta_error"], result["omega_error"][FREE])
+
+
+@pytest.mark.parametrize("factor", [0.1, 8])
+def test_a_poor_start_reaches_the_same_estimate(factor):
+    job = job_for(study(16, 1), bounds={"ka": [0.5, 50]})
+    wanted = sensemble.run(job)
+    job["model"]["parameters"] |= {
+        "cl": 2 * factor,
+        "v": 40 / factor**0.5,
+        "add": factor,
+        "power": 2,
+    }
+    job["population"]["random"] = dict.fromkeys(job["population"]["random"], factor / 10)
+    result = sensemble.run(job)
+    assert result["objective"] == pytest.approx(wanted["objective"], abs=1e-3)
+    assert (abs(result["theta"] - wanted["theta"]) < 0.02 * wanted["theta_error"]).all()
+
+
+def test_each_subject_gets_the_better_of_two_modes():
+    """One far from 0 lies behind a ridge. The fixed effect has no say in it."""
+    job = intercepts([[-2.0] * 4, [0.1] * 4], fixed=["eta"])
+    job["model"] = one_state(0, "0.3*eta - 4*exp(-8*(eta - 1.6)^2)", sd=0.1, eta=0)
+    job["analysis"] |= {"bounds": {"sd": [0.1, 0.1]}}
+    grid = np.linspace(-8, 8, 160_001)
+    levels = 0.3 * grid - 4 * np.exp(-8 * (grid - 1.6) ** 2)
+    wanted = [grid[(400 * (levels - y) ** 2 + grid**2).argmin()] for y in (-2, 0.1)]
+    np.testing.assert_allclose(sensemble.run(job)["eta"].ravel(), wanted, atol=2e-4)
+
+
+def test_a_subject_that_fails_is_named_and_left_out():
+    job = intercepts(layout(8))
+    job["model"] = one_state(0, "mu + eta + 0.0001*log(z)", mu=1, sd=1, eta=0, z=1)
+    for row in job["records"]["rows"]:
+        row |= {"z": -1 if row["ID"] == 5 else 1} | ({"DV": None} if row["ID"] == 2 else {})
+    result = sensemble.run(job)
+    assert np.flatnonzero(result["status"]).tolist() == [5]
+    assert np.flatnonzero(np.isnan(result["eta"])).tolist() == [2, 5]
+    assert result["theta"][0] == pytest.approx(np.delete(layout(8), [2, 5], 0).mean(), abs=2e-3)
+    assert any("leaves out 1 of 8 subjects (ID 5)" in line for line in result.warnings)
+    assert any("no DV for 1 of 8 subjects (ID 2)" in line for line in result.warnings)
+
+    job["model"]["states"] = {"y": "mu + eta + log(-z^2)"}
+    result = sensemble.run(job)
+    assert result.labels.ending[result["ending"]] == "failed"
+    assert np.isnan(result["theta"]).all()
+
+
+def test_what_the_data_do_not_determine_is_said():
+    values = layout(between=0)
+    values -= 0.5 * (values.mean(axis=1, keepdims=True) + 5)
+    job = intercepts(values)
+    job["model"] = one_state(0, "a*b + eta", a=1, b=-1, sd=1, eta=0)
+    result = sensemble.run(job)
+    assert result["objective"] == pytest.approx(120 * (np.log(values.var()) + 1), abs=1e-3)
+    assert np.isinf(result["theta_error"]).tolist() == [True, True, False]
+    assert "no variation of its own in eta" in result.warnings[0]
+    assert "do not determine a, b" in result.warnings[1]
+
+
+def test_a_parameter_that_counts_squared_may_end_at_0():
+    result = sensemble.run(job_for(censored(study(16, 1, least=1.5), 1, 0.0)))
+    assert 0 <= result["theta"][3] < 0.01 * result["theta_error"][3]
+    assert result["iterations"] < 60
+
+
+def test_a_bound_and_the_limit_of_iterations():
+    job = intercepts(layout())
+    result = sensemble.run(job | {"analysis": job["analysis"] | {"bounds": {"mu": [-4, 0]}}})
+    assert (result["theta"][0], np.isnan(result["theta_error"]).tolist()) == (-4, [True, False])
+    assert ["moved onto" in result.warnings[0], "At a bound" in result.warnings[1]] == [True, True]
+    result = sensemble.run(job | {"analysis": job["analysis"] | {"max_iterations": 2}})
+    assert "iteration limit" in result.warnings[0]
+
+
+def test_two_endpoints_and_a_logarithm_before_the_dose():
+    rng, rows = np.random.default_rng(0), []
+    logs = rng.normal(1, 0.5, (20, 1, 1)) + rng.normal(size=(20, 2, 3)) * [[0.1], [0.3]]
+    for at, own in enumerate(logs):
+        rows += [{"ID": at, "TIME": 0, "CMT": 1}, {"ID": at, "TIME": 0.5, "AMT": 1, "CMT": 1}]
+        rows += [
+            {"ID": at, "TIME": t + 1, "CMT": n + 1, "DV": own[n, t] * (n + 1)}
+            for t in range(3)
+            for n in range(2)
+        ]
+    observation = {"mean": "CMT*log(y*size*exp(eta))", "sd": "where(CMT == 1, a, b)"}
+    job = intercepts([], observation=observation) | {"records": {"rows": rows}}
+    result = sensemble.run(job | {"model": one_state(0, 0, size=1, a=1, b=1, eta=0)})
+    size, a, b = result["theta"]
+    covariance = result["omega"] + np.diag(np.repeat([a, b / 2], 3) ** 2)
+    left = logs.reshape(20, 6) - np.log(size)
+    wanted = np.vecdot(left, left @ np.linalg.inv(covariance)) + np.log(
+        np.linalg.det(covariance) * 64
+    )
+    np.testing.assert_allclose(result["loss"], wanted, atol=1e-5)
+    assert not result.warnings
+
+
+def test_on_a_server_and_with_progress(server):
+    job, seen = intercepts(layout()), []
+    assert_same_arrays(server.client.run(job), sensemble.run(job, progress=seen.append))
+    assert [now.done for now in seen] == sorted(now.done for now in seen)
+
+
+@pytest.mark.parametrize(
+    ("section", "fields", "words"),
+    [
+        ("population", {"random": {"etaa": 1}}, "population.random: 'etaa' is no parameter"),
+        ("population", {"observation": None}, "population.observation: it is missing"),
+        ("population", {"observation": {"mean": "x", "sd": 1}}, "observation.mean: unknown name"),
+        (
+            "population",
+            {"random": {"eta": 1, "mu": 1}, "correlation": [[1, 0.5], [0.5, 1]]},
+            "no block",
+        ),
+        ("population", {"blocks": [["eta", "mu"]]}, "'mu' is not under random"),
+        ("analysis", {"wrt": ["mu", "eta"]}, "'eta' is a random effect"),
+        ("analysis", {"bounds": {"eta": [0, 1]}}, "'eta' is not in wrt"),
+        ("solver", {"dtype": "float32"}, "float32 is too coarse"),
+        ("records", {"rows": [{"TIME": 1}]}, "no observation has a DV"),
+        ("records", {"rows": [{"TIME": 1, "DV": 1, "CENS": 1, "LIMIT": 2}]}, "LIMIT"),
+    ],
+)
+def test_refusals(section, fields, words):
+    job = intercepts(layout(3))
+    job["model"]["parameters"]["mu"] = 0
+    with pytest.raises(sensemble.JobError, match=words):
+        sensemble.run(job | {section: job.get(section, {}) | fields})
