@@ -1,3 +1,3 @@
 """The mathematics of Sensemble. Internal: programs import `sensemble`."""
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
