@@ -11,6 +11,7 @@ from scipy import sparse
 import sensemble
 from tests.jobs import assert_same_arrays
 from tests.solvers.analyses.test_array_fits import SEEN, subjects
+from tests.xla import two_devices
 
 RATES = np.arange(1.0, 7).reshape(1, 2, 1, 3, 1) / 10
 STARTS = np.random.default_rng(0).uniform(1, 2, (700, *RATES.shape))
@@ -91,9 +92,7 @@ def test_large_arrays_travel_as_tensors_and_keep_their_order(server):
 
 @pytest.mark.slow
 def test_a_worker_holds_a_models_arrays_on_its_device(start_server):
-    client = start_server(
-        environment={"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-    ).client
+    client = start_server(environment=two_devices()).client
     rates, start = np.full((50, 50), 0.5), np.ones((2, 50, 50))
     job = decays(rates) | {"ensemble": {"values": {"u": start}}}
     job["model"]["states"] = {"u": {"shape": [50, 50], "value": 0}}

@@ -19,10 +19,11 @@ from tests.app.test_durability import part_way
 from tests.app.test_routes import assert_problem
 from tests.jobs import assert_same_arrays, decay, endless, many_chunks
 from tests.servers import KEYS, Server, Worker, command, until
+from tests.xla import two_devices
 
 pytestmark = pytest.mark.slow
 
-SIMULATED = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+SIMULATED = two_devices()
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,9 @@ from sensemble_solvers.engines.fused.targets.cuda import driver
 from tests.jobs import LORENZ_FILE, decay, endless, one_state
 from tests.servers import command, until
 from tests.simulated_card.driver import with_a_card
+from tests.xla import two_devices
 
-SIMULATED = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+SIMULATED = two_devices()
 
 
 def test_a_plan_runs_nothing_and_is_the_same_everywhere(server):

@@ -16,12 +16,13 @@ import sensemble
 from sensemble_solvers import devices
 from tests import on_device
 from tests.jobs import ROOT, decay
+from tests.xla import two_devices
 
 
 @pytest.mark.slow
 def test_on_a_simulated_second_device():
     code = "from tests.on_device import main; main('cpu:1')"
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    flags = two_devices()
     command = [sys.executable, "-c", code]
     subprocess.run(command, check=True, cwd=ROOT, env=os.environ | flags)
 

@@ -40,6 +40,11 @@ TRAPS_ON_DIFFRAX = {
 }
 """One for each kind of trap, likewise."""
 SPARED_TRAPS = load_cases("traps").keys() - TRAPS_ON_DIFFRAX
+OPTIMISED_BY_XLA = {
+    *(("bounce", "forward"), ("three-roots-in-a-step", "forward"), ("power-of-zero", "adjoint")),
+    *(("fast-exchange-in-float32", "forward"), ("fast-start-on-unix-time", "forward")),
+}
+"""Roots, zeros and cancellation, which XLA could spoil by fusing or reordering arithmetic."""
 
 
 def is_jacobian(case):
@@ -61,6 +66,8 @@ def test_answer(name, engine, mode, request):
     is_spared |= engine == "diffrax" and name in SPARED_TRAPS
     if is_spared and not request.config.getoption("all_ways"):
         pytest.skip("diffrax is slow to compile: --all-ways runs it on every case")
+    if engine == "diffrax" and (name, mode) in OPTIMISED_BY_XLA:
+        request.getfixturevalue("optimised")
     if mode == "adjoint" and is_jacobian(case):
         case = as_vjp(case)
     result = sensemble.run(with_settings(case["job"], {"engine": engine}, mode=mode))

@@ -19,6 +19,7 @@ def job_of(size, **solver):
     return decay(ensemble=ensemble, solver={"engine": "diffrax"} | solver)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_member_is_the_same_in_every_bucket():
     few, many = (sensemble.run(job_of(n) | {"model": one_state("-k*y^2", k=1)}) for n in (2, 300))
     assert few.timings.compile > 0 < many.timings.compile

@@ -15,7 +15,10 @@ modes = pytest.mark.parametrize(("engine", "mode"), MODES)
 
 
 @modes
-def test_members_are_independent_to_the_bit(engine, mode):
+def test_members_are_independent_to_the_bit(engine, mode, request):
+    if engine == "diffrax":
+        request.getfixturevalue("optimised")
+
     def run(rows, saves):
         return sensemble.run(
             {
