@@ -212,15 +212,10 @@ def cascade_sbml():
     """Three cycles of Goldbeter and Koshland, each of which drives the next."""
     import libsbml
 
+    from tests.solvers.formats.sbml_models import adder
+
     document = libsbml.SBMLDocument(3, 2)
-    model = document.createModel()
-
-    def add(kind, parent=model, **attributes):
-        element = getattr(parent, f"create{kind}")()
-        for name, value in attributes.items():
-            getattr(element, f"set{name}")(value)
-        return element
-
+    add = adder(document.createModel())
     add("Compartment", Id="cell", Size=1, Constant=True)
     add("Parameter", Id="on0", Value=1, Constant=True)
     flags = {"Constant": False, "BoundaryCondition": False, "HasOnlySubstanceUnits": False}
@@ -233,7 +228,7 @@ def cascade_sbml():
         for side, name in (("Reactant", source), ("Product", target)):
             add(side, reaction, Species=f"{name}{tier}", Stoichiometry=1, Constant=True)
         law = f"{f'on{tier - 1}' if first else 0.5}*{source}{tier}/(0.3 + {source}{tier})"
-        add("KineticLaw", reaction, Math=libsbml.parseL3Formula(law))
+        add("KineticLaw", reaction, Math=law)
     return libsbml.writeSBMLToString(document)
 
 

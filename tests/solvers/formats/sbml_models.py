@@ -3,6 +3,20 @@
 import libsbml
 
 
+def adder(model):
+    """A function that creates an element with its attributes. `Math` is given as text."""
+
+    def add(kind, parent=model, **attributes):
+        element = getattr(parent, f"create{kind}")()
+        for name, value in attributes.items():
+            getattr(element, f"set{name}")(
+                libsbml.parseL3Formula(value) if name == "Math" else value
+            )
+        return element
+
+    return add
+
+
 def sbml(species=(), parameters=(), reactions=(), rules=(), events=(), size=2.0, initial=()):
     """Species are concentrations in the compartment `cell`. A rule's id with ' gives its rate,
     and one without an id is algebraic.
@@ -10,14 +24,7 @@ def sbml(species=(), parameters=(), reactions=(), rules=(), events=(), size=2.0,
     An event is a trigger, its assignments, and perhaps options such as a priority or a delay.
     """
     document = libsbml.SBMLDocument(3, 2)
-    model, parse = document.createModel(), libsbml.parseL3Formula
-
-    def add(kind, parent=model, **attributes):
-        element = getattr(parent, f"create{kind}")()
-        for name, value in attributes.items():
-            getattr(element, f"set{name}")(parse(value) if name == "Math" else value)
-        return element
-
+    add = adder(document.createModel())
     add("Compartment", Id="cell", Size=size, Constant=False)
     for name, value in dict(species).items():
         flags = {"Constant": False, "BoundaryCondition": False, "HasOnlySubstanceUnits": False}

@@ -33,7 +33,7 @@ def symbols_of(text: str) -> tuple["Symbols", object]:
     document = read_document(text, FIELD)
     from .symbols import Symbols  # Only now is libsbml known to be there.
 
-    return Symbols(document.getModel(), FIELD), document
+    return Symbols(document.getModel(), text, FIELD), document
 
 
 @kept(16, "libsbml")

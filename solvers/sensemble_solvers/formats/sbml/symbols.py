@@ -1,6 +1,7 @@
 """What a model says of each of its symbols: its value, and what changes it."""
 
 import copy
+import html
 import math
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -21,8 +22,10 @@ def with_math(elements: Any) -> Iterator[Any]:
 
 
 class Symbols:
-    def __init__(self, model: Any, field: str) -> None:
+    def __init__(self, model: Any, text: str, field: str) -> None:
+        """`text` is the XML that `model` was read from."""
         self.model, self.field = model, field
+        self.has_delay = _DELAY in html.unescape(text)
         self._refuse_fast_reactions()
         self.species = {each.getId(): each for each in model.getListOfSpecies()}
         self.compartments = {each.getId(): each for each in model.getListOfCompartments()}
@@ -41,18 +44,9 @@ class Symbols:
         targets = {*self.assigned, *self.rated, *self.initial, *self.jumping}
         if unknown := sorted(targets - self.declared.keys()):
             raise self.unknown(unknown[0])
-        self._uses, self.is_ambiguous = self._formulas_use(), False
+        self.is_ambiguous = False
         self.solved = self._match([rule for rule in rules if rule.isAlgebraic()])
         """The algebraic rule that determines each of these."""
-        self._uses |= {symbol: symbols_in(rule) for symbol, rule in self.solved.items()}
-        for symbol, each in self.species.items():
-            if (
-                symbol not in self._uses
-                and symbol not in self.rated
-                and not each.getHasOnlySubstanceUnits()
-            ):
-                self._uses[symbol] = {each.getCompartment()}
-        self.has_delay = _DELAY in model.toSBML()
         self._as_amounts: Collection[str] = ()
         self.static = self._static()
         """The symbols that never change."""
@@ -118,6 +112,18 @@ class Symbols:
     def _is_constant(self, symbol: str) -> bool:
         return "." in symbol or bool(self.model.getElementBySId(symbol).getConstant())
 
+    @cached_property
+    def _uses(self) -> dict[str, set[str]]:
+        """Only algebraic rules and delays need this, so no other model's laws are walked."""
+        sizes = {
+            symbol: {each.getCompartment()}
+            for symbol, each in self.species.items()
+            if symbol not in self.rated and not each.getHasOnlySubstanceUnits()
+        }
+        solved = {symbol: symbols_in(rule) for symbol, rule in self.solved.items()}
+        return sizes | self._formulas_use | solved
+
+    @cached_property
     def _formulas_use(self) -> dict[str, set[str]]:
         uses = {symbol: symbols_in(formula) for symbol, formula in self.assigned.items()}
         for symbol, reaction in self.reactions.items():
@@ -140,7 +146,7 @@ class Symbols:
         taken |= {*self.assigned, *self.rated, *self.jumping}
         free = [s for s in self.declared if s not in taken and not self._is_constant(s)]
         free.sort(key=lambda s: self.declared[s] is not None or s in self.initial)
-        read = [reached(symbols_in(rule.getMath()), self._uses) for rule in rules]
+        read = [reached(symbols_in(rule.getMath()), self._formulas_use) for rule in rules]
         unknowns, self.is_ambiguous = unknowns_of(read, free)
         if None in unknowns:
             raise JobError(

@@ -32,7 +32,7 @@ class Builder:
         self._document = read_document(problem.sbml, FIELD)
         self._experiments = list(problem.experiments.values())
         changed = {target for e in self._experiments for _, own in e.later for target in own}
-        self._symbols = Symbols(self._document.getModel(), FIELD).changed(changed)
+        self._symbols = Symbols(self._document.getModel(), problem.sbml, FIELD).changed(changed)
         times = [self._elapsed(each) for each in problem.measurements]
         if not times or not all(time >= 0 for time in times):
             reason = "it needs measurements, and none before its experiment starts."
