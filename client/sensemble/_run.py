@@ -6,7 +6,7 @@ from sensemble_solvers import execution, reruns
 from sensemble_solvers.result import Result
 
 from ._isolated import run_isolated
-from ._jobs import JobLike, as_job, read_job
+from ._jobs import JobLike, as_job, parsed, read_job
 from ._progress import Listener, listening
 
 
@@ -22,12 +22,13 @@ def run(job: JobLike, *, progress: bool | Listener = False) -> Result:
         JobError: The job is refused. Members that fail do not raise: read `result["status"]`.
         JobFailedError: The job ran past `solver.timeout`, or its engine failed.
     """
-    request = reruns.take_apart(job)
+    fields, folder = parsed(job)
+    request = reruns.take_apart(fields, folder)
     with listening(progress) as listener:
         if request and (result := execution.execute_again(request, listener)) is not None:
             return result
-        checked, names_files = read_job(job)
-        return execution.execute(checked, listener, run_isolated, None if names_files else request)
+        checked, reads_files = read_job(fields, folder, request.records_file if request else None)
+        return execution.execute(checked, listener, run_isolated, None if reads_files else request)
 
 
 def plan(job: JobLike) -> dict[str, Any]:

@@ -1,14 +1,18 @@
 """A small job that comes again with other numbers, as it does from an optimiser or a sampler.
 
 Checking, lowering and routing cost more than solving it. So from its second time on they are kept,
-under everything in the job but its members' values and its parameters' defaults.
+under everything in the job but its members' values and its parameters' defaults. Dosing records
+count by their content, which is read at every call.
 """
 
 import copy
 import math
+import os
 import pickle
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +25,12 @@ from .routing import DEFAULT_PLACE
 from .spec import Job
 from .spec.base import Spec
 from .spec.sources import PetabFiles
+from .spec.table_file import TableFile
 
 _KINDS = ("solve", "jacobian", "gradient", "vjp")
 _MOST_BYTES = 1 << 18
 """Of a job's own description, apart from its members and a PEtab problem's files."""
+_MOST_BYTES_WITH_RECORDS = 1 << 20
 _MOST_ROWS = 256
 """No accelerator would win so few."""
 _MOST_NUMBERS = 1 << 20
@@ -38,6 +44,8 @@ class Request(NamedTuple):
     parts: list[Any]
     """The members' values."""
     parameters: list[float] | None
+    records_file: bytes | None = None
+    """The content that is in the key. The job must be read from this, as the file may change."""
 
 
 @dataclass
@@ -45,13 +53,18 @@ class _Kept:
     runs: int = 0
     task: Task | None = None
     route: Route | None = None
+    places: list[int | None] | None = None
+    """Of the job's parameters among the task's defaults, where records have moved them."""
 
 
 _kept: Memo[_Kept] = Memo(capacity=64)
 
 
-def take_apart(job: Any) -> Request | None:
-    """None unless the job is small, and made only of values that cannot hide a change."""
+def take_apart(job: Any, folder: Path | None = None) -> Request | None:
+    """None unless the job is small, and made only of values that cannot hide a change.
+
+    No file is read without the `folder` that the job's paths start from.
+    """
     if not isinstance(job, Job) and type(job) is not dict:
         return None
     rest, parts, parameters = _fields(job), list[Any](), None
@@ -78,9 +91,33 @@ def take_apart(job: Any) -> Request | None:
             given = _fields(model.get("parameters", {})) if model.get("sbml_text") is None else {}
             if given and all(type(x) in _REALS and math.isfinite(x) for x in given.values()):
                 model["parameters"], parameters = (None, *given), [*map(float, given.values())]
-        return Request(_Key().of(rest), parts, parameters)
-    except (TypeError, OverflowError, RecursionError, ValueError, pickle.PicklingError):
+        if rest.get("records") is None:
+            return Request(_Key(_MOST_BYTES).of(rest), parts, parameters)
+        rest["records"], content = _records(_fields(rest["records"]), folder)
+        return Request(_Key(_MOST_BYTES_WITH_RECORDS).of(rest), parts, parameters, content)
+    except (TypeError, OverflowError, RuntimeError, ValueError, OSError, pickle.PicklingError):
         return None
+
+
+def _records(records: dict[str, Any], folder: Path | None) -> tuple[dict[str, Any], bytes | None]:
+    """As plain values, and the content of their file."""
+    rows: Any = records.get("rows")
+    pandas = sys.modules.get("pandas")
+    if pandas and type(rows) is pandas.DataFrame:
+        if rows.size * 8 > _MOST_BYTES_WITH_RECORDS:
+            raise OverflowError
+        records["rows"] = [*rows.columns], rows.to_numpy(object).T.tolist(), pandas.DataFrame
+    if (file := records.get("file")) is None:
+        return records, None
+    options = _fields(file) if isinstance(file, dict | TableFile) else {"path": file}
+    if folder is None:
+        raise TypeError
+    path = folder / Path(name := os.fspath(options.get("path", ""))).expanduser()
+    # A pipe can be read only once.
+    if not path.is_file() or path.stat().st_size > _MOST_BYTES_WITH_RECORDS:
+        raise TypeError
+    content = path.read_bytes()
+    return records | {"file": (options | {"path": name}, content, Path)}, content
 
 
 def recall(request: Request) -> tuple[Task, Route] | None:
@@ -89,14 +126,20 @@ def recall(request: Request) -> tuple[Task, Route] | None:
         return None
     fields: dict[str, Any] = vars(kept.route) | {"reasons": [*kept.route.reasons]}
     route = Route(**fields)
-    return kept.task.with_numbers(request.parts, request.parameters), route
+    parameters = request.parameters
+    if parameters and kept.places:
+        given, parameters = parameters, [*kept.task.defaults]
+        for place, value in zip(kept.places, given, strict=True):
+            if place is not None:
+                parameters[place] = value
+    return kept.task.with_numbers(request.parts, parameters), route
 
 
 def remember(request: Request, job: Job, task: Task, route: Route) -> None:
-    """After an ordinary run of `job`, which names no file, by `route`."""
+    """After an ordinary run of `job`, whose every file is in the key, by `route`."""
     rows = task.members.size * task.layout.count
     is_small = rows <= _MOST_ROWS and rows * task.solved_numbers <= _MOST_NUMBERS
-    is_plain = task.kind in _KINDS and not (job.records or job.solver.verify)
+    is_plain = task.kind in _KINDS and not (job.population or job.solver.verify)
     is_plain &= not (task.outline.shapes or task.held or task.equations.end or task.problem.noise)
     is_plain &= not (job.ensemble and job.ensemble.replicates > 1)
     is_listed = not task.members.generated and not task.operands.resident
@@ -104,7 +147,10 @@ def remember(request: Request, job: Job, task: Task, route: Route) -> None:
         kept = _kept.get(request.key, _Kept)
         kept.runs += 1
         if kept.runs > 1:  # A copy, since the caller may change its arrays in place.
-            kept.task, kept.route = lower(copy.deepcopy(job)), copy.deepcopy(route)
+            own = lower(copy.deepcopy(job))
+            if job.records:  # A covariate that changes in time is no longer a parameter.
+                kept.places = [own.equations.inputs.get(name) for name in job.model.parameters]
+            kept.task, kept.route = own, copy.deepcopy(route)
 
 
 def forget(request: Request) -> None:
@@ -120,9 +166,9 @@ def _fields(part: Any) -> dict[str, Any]:
 class _Key(pickle.Pickler):
     """Equal keys mean equal jobs. They are never read back."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
         self._chunks: list[Hashable] = []
-        self._bytes = 0
+        self._room = most_bytes
         super().__init__(self, protocol=5)
         self.fast = True  # Whether two equal values are one object must not matter.
 
@@ -131,8 +177,8 @@ class _Key(pickle.Pickler):
         return tuple(self._chunks)
 
     def write(self, chunk: Any) -> None:
-        self._bytes += memoryview(chunk).nbytes
-        if self._bytes > _MOST_BYTES:
+        self._room -= memoryview(chunk).nbytes
+        if self._room < 0:
             raise OverflowError
         self._chunks.append(bytes(chunk))
 
@@ -143,9 +189,10 @@ class _Key(pickle.Pickler):
         if type(value) is PetabFiles:  # A text knows its own hash, so long ones cost nothing.
             self._chunks.append(tuple(value.files.items()))
             return PetabFiles, ()
-        if isinstance(value, Spec):
-            return type(value), (vars(value),)
+        if isinstance(value, Spec):  # Records tell a start of 0 from one that is left out.
+            return type(value), (vars(value), "start" in value.model_fields_set)
         is_array = type(value) is np.ndarray or isinstance(value, np.generic)
-        if is_array and value.dtype.kind in "fiu" and value.nbytes <= _MOST_BYTES:
-            return type(value), (value.shape, value.dtype.str, value.tobytes())
+        if is_array and value.dtype.kind in "fiuUO" and value.nbytes <= self._room:
+            content = value.tolist() if value.dtype.kind == "O" else value.tobytes()
+            return type(value), (value.shape, value.dtype.str, content)
         raise TypeError

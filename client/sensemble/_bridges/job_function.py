@@ -111,7 +111,8 @@ class JobFunction:
         self.columns = task.origin.labels(task.members.names)
         self.shape = (1, 1) if self.gives_loss else task.solved_shapes["y"]
         self.returned_shape = () if self.gives_loss else self.shape
-        self._is_kept = bool(shapes or self._shared) and not (client or given.records or loss)
+        is_costly = bool(shapes or self._shared or given.records)
+        self._is_kept = is_costly and not (given.population or loss)
         self.shared, self._inner_names = None, list[str]()
         if self._shared:
             self._inner_names += self.task("vjp", table.shape, {}).outline.shared
@@ -213,12 +214,20 @@ class JobFunction:
 
     def run(self, kind: str, *arrays: Any, **solver: str) -> Result:
         """Checking, lowering and routing cost more than a network's solve, so they are kept."""
-        if not self._is_kept or kind == "hvp" or any(map(devices.is_resident, arrays)):
+        if kind == "hvp" or self.client or any(map(devices.is_resident, arrays)):
             return self._run_afresh(kind, arrays, solver)
         arrays = tuple(map(devices.as_numpy, arrays))
+        if (
+            not self._is_kept
+        ):  # `sensemble.run` keeps a small job itself, if its arrays are NumPy's.
+            return self._run_afresh(kind, arrays, solver)
         if kept := self._kept.get((kind, shape := arrays[0].shape, *solver.items()), list):
             (task, route), ((table, *data), values) = kept[0], self.split(arrays)
-            task = replace(task.with_values(values), members=task.members.held_as(table), data=data)
+            if values or data:
+                members = task.members.held_as(table)
+                task = replace(task.with_values(values), members=members, data=data)
+            else:
+                task = task.with_numbers([table], None)
             monitor = Monitor(len(table), None, self.solver.timeout)
             return execution.solve_whole(task, route, monitor)[0]
         result = self._run_afresh(kind, arrays, solver)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from .records import RECORD_COLUMNS
 from .sbml.document import read_sbml
 from .tables import Table, read_table
 from .tables.table import ID_HEADERS, TIME_HEADERS
+from .text import only_these_files
 
 
 def read_linked_files(job: Job, folder: Path) -> Job:
@@ -32,6 +33,15 @@ def read_linked_files(job: Job, folder: Path) -> Job:
     if job.records and job.records.file:
         job = _with_records(job, job.records, folder)
     return _with_data(job, folder)
+
+
+def with_records_from(job: Job, folder: Path, content: bytes) -> Job:
+    """For a job that names only the file of its records, which has been read already."""
+    assert job.records
+    assert job.records.file
+    path = PureWindowsPath(folder / Path(job.records.file.path).expanduser())
+    with only_these_files({path.name: content}):
+        return read_linked_files(job, folder)
 
 
 def _with_parts(job: Job, parts: dict[str, Any], doubts: list[str]) -> Job:
