@@ -50,8 +50,8 @@ def lorenz_by_scipy(rho, times):
     return u[:, :3], u[:, 3:].reshape(-1, 3, 3)
 
 
-def many_chunks(members=45_000):
-    """A few seconds of Lorenz Jacobians, some of which fail."""
+def many_chunks(members=15_000):
+    """A few seconds of Lorenz Jacobians for one thread. Some of them fail."""
     return {
         "model": LORENZ,
         "ensemble": {"sample": {"size": members, "distributions": {"rho": {"uniform": [0, 40]}}}},

@@ -51,6 +51,7 @@ def test_analyses():
     assert "far above rtol" in chaos.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.fixture
 def tutorial(tmp_path, monkeypatch):
     """Runs a tutorial beside its files, and checks that it draws the pictures on its page."""
@@ -72,6 +73,7 @@ def test_the_epidemic_tutorial(tutorial):
     assert tutorial("epidemic")["final"]["R0"] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_field_tutorial(tutorial):
     """Nagumo's front moves at sqrt(2 D) (1/2 - a)."""
     assert tutorial("field")["by_cell"].sum() == pytest.approx(-100 * math.sqrt(2), rel=0.005)

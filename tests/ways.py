@@ -1,7 +1,8 @@
 """The ways to differentiate a job, and closed forms to hold them to.
 
 A test that takes `way` runs on `fused`, whose kernels compile quickly. The mark `every_engine` adds
-the other engines, and `pytest --all-ways` runs every way for every test.
+the other engines, and `pytest --all-ways` runs every way for every test. Only `fused`
+forward with the method `auto` is among the quick tests.
 """
 
 from typing import NamedTuple
@@ -70,5 +71,7 @@ def ways(every_engine, all_ways):
         if engine == "fused" and all_ways:
             methods += ["dop853", "taylor"]
         for way in (Way(engine, mode, method) for method in methods):
-            found.append(pytest.param(way, marks=param.marks, id="-".join(way)))
+            is_quick = way == ("fused", "forward", "auto")
+            marks = param.marks if is_quick else [*param.marks, pytest.mark.slow]
+            found.append(pytest.param(way, marks=marks, id="-".join(way)))
     return found

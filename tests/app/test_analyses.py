@@ -19,6 +19,7 @@ def client(server):
         yield connected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sobol", "morris", "dgsm", "bands"])
 @pytest.mark.parametrize("method", ["sobol", "random"])
 def test_chunks_merge_to_the_answer_of_one_piece(client, kind, method):

@@ -66,6 +66,7 @@ def test_engines():
     assert found["diffrax"]["modes"] == ["forward", "adjoint"]
 
 
+@pytest.mark.slow
 def test_a_kernel_is_compiled_ahead_of_its_job(tmp_path):
     environment = os.environ | {"SENSEMBLE_CACHE_DIR": str(tmp_path)}
     for target in ("cuda", "cpu"):

@@ -42,7 +42,7 @@ def solving(server, job):
 
 
 def test_a_killed_worker_costs_only_its_chunk(start_server, undisturbed):
-    server = start_server()
+    server = start_server(threads=1)
     job = server.client.submit(many_chunks())
     first, written = part_way(server, job)
     server.worker().kill()
@@ -55,7 +55,7 @@ def test_a_killed_worker_costs_only_its_chunk(start_server, undisturbed):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_restart_loses_no_acknowledged_job(start_server, undisturbed, how):
-    server = start_server()
+    server = start_server(threads=1)
     worker, tensor = server.worker(), server.client.upload([[0.5], [1.5]])
     large = server.client.submit(many_chunks())
     first, written = part_way(server, large)
@@ -79,7 +79,7 @@ def test_a_restart_loses_no_acknowledged_job(start_server, undisturbed, how):
 
 @pytest.mark.parametrize("change", ["version", "damage"])
 def test_chunks_that_cannot_be_built_on_are_solved_again(start_server, undisturbed, change):
-    server = start_server()
+    server = start_server(threads=1)
     job = server.client.submit(many_chunks())
     first, _ = part_way(server, job)
     server.stop()
@@ -96,7 +96,7 @@ def test_chunks_that_cannot_be_built_on_are_solved_again(start_server, undisturb
 def test_a_job_that_keeps_killing_workers_fails_and_its_neighbour_does_not(
     start_server, undisturbed
 ):
-    server = start_server()
+    server = start_server(threads=1)
     culprit = server.client.submit(endless(engine="fused"))
     for crash in range(1, 4):
         solving(server, culprit)

@@ -29,7 +29,7 @@ SIMULATED = two_devices()
 @pytest.fixture(scope="module")
 def fleet(postgresql, tmp_path_factory):
     folder, url = tmp_path_factory.mktemp, postgresql.new_database()
-    shared = {"data_dir": folder("data"), "database_url": url}
+    shared = {"data_dir": folder("data"), "database_url": url, "threads": 1}
     with ExitStack() as stack:
 
         def started(process):

@@ -207,6 +207,7 @@ def test_a_root_beside_a_pole_of_the_tangent_is_found():
     np.testing.assert_array_equal(result["y"][:, 0, 0], wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("share", ["s/(half + s)", "1 - half/(half + s)"])
 def test_a_substrate_does_not_cross_its_pole_with_status_0(share, dtype):
@@ -242,6 +243,7 @@ def test_a_tank_that_fills_comes_to_rest_with_its_derivatives():
     assert_right(family, {"states": 5000, "forward": 2000, "adjoint": 500})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ratio", ["half/c", "2*half/(c + c)"])
 def test_a_hill_term_of_a_decayed_state_stays_off(ratio):
     rates = {"c": "-k*c", "effect": f"1/(1 + ({ratio})**1.5)"}
@@ -268,6 +270,7 @@ def test_a_state_at_rest_to_the_bit_keeps_its_derivatives(way, rate, slope):
     np.testing.assert_allclose(found["jacobian"].ravel(), slope / k**2, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "tsit5"])
 @pytest.mark.parametrize("level", [0, 1])
 def test_the_root_of_a_value_that_has_decayed_adds_up_to_nothing(method, level):

@@ -46,6 +46,7 @@ def test_every_result_has_a_labelled_picture_a_summary_and_a_table(case, tmp_pat
     assert result.to_pandas()["output"][0] == result.labels.output[0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", ["local", "sobol"])
 def test_long_names_stay_in_the_picture(kind):

@@ -214,6 +214,7 @@ def test_pytorch_keeps_a_job_with_records(lowerings, use):
     assert len(lowerings) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["forward", "adjoint"])
 @pytest.mark.parametrize("method", ["dop853", "taylor", "rodas5p"])
 def test_no_bit_depends_on_the_lanes_or_on_what_ran_before(monkeypatch, mode, method):

@@ -66,6 +66,7 @@ def test_the_bound_holds_for_any_blocks(seed, sizes, kept):
     assert not (np.abs(found - wanted) > error + 1e-9 * (1 + np.abs(wanted))).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "size"), [("bands", 1_000_000), ("sobol", 300_000)])
 def test_memory_does_not_grow_with_the_members(kind, size):
     def peak(members):

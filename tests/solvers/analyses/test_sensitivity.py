@@ -52,6 +52,7 @@ def test_sobols_g():
     assert_allclose(result["total_order"][0, 0], own * whole / (1 + own) / (whole - 1), atol=3e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "size", "confidence"),
     [("sobol", 1024, 0.95), ("sobol", 1000, 0.8), ("random", 512, 0.95), ("lhs", 512, 0.95)],

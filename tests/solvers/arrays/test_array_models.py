@@ -78,6 +78,7 @@ def test_the_time_of_a_stop_is_a_loss(mode, either_form):
     assert_close(result["gradient"], slopes(exact, 0.5, 1, 2, 3))
 
 
+@pytest.mark.slow
 @MODES
 def test_linear_controls_up_to_each_members_own_end(mode, either_form):
     model = {"states": {"y": 0}, "parameters": {"c": [1, 3, 2], "T": 2}, "equations": {"y": "u"}}
@@ -105,6 +106,7 @@ def test_a_save_at_the_end_moves_with_it_and_later_ones_are_padding():
     assert_close(fixed["jacobian"], [-np.exp(-1), 0, np.nan, np.nan])
 
 
+@pytest.mark.slow
 def test_arrays_of_data_and_a_sparse_matrix(either_form):
     matrix = sparse.csr_array([[-1, 0, 0.5], [0, -2, 0], [0.25, 0, -1]])
     model = DECAY | {"parameters": {"k": 0.7}, "constants": {"L": matrix}}

@@ -18,6 +18,7 @@ SHAPES = [(3,), (19,), (4, 5), (2, 17), (9, 2), (2, 3, 3), (40,)]
 END, MEMBERS = 0.5, 19
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_values_and_derivatives_of_the_graph(seed):
     shape = SHAPES[seed % len(SHAPES)]

@@ -39,7 +39,8 @@ TRAPS_ON_DIFFRAX = {
     "smooth-source-along-a-path",
 }
 """One for each kind of trap, likewise."""
-SPARED_TRAPS = load_cases("traps").keys() - TRAPS_ON_DIFFRAX
+TRAPS = load_cases("traps").keys()
+SPARED_TRAPS = TRAPS - TRAPS_ON_DIFFRAX
 OPTIMISED_BY_XLA = {
     *(("bounce", "forward"), ("three-roots-in-a-step", "forward"), ("power-of-zero", "adjoint")),
     *(("fast-exchange-in-float32", "forward"), ("fast-start-on-unix-time", "forward")),
@@ -51,10 +52,16 @@ def is_jacobian(case):
     return case["job"]["analysis"]["kind"] == "jacobian"
 
 
+def slow_if_a_traps_adjoint(name, param):
+    return [pytest.mark.slow] * (name in TRAPS and "adjoint" in param.values)
+
+
 @pytest.mark.parametrize(
     ("name", "engine", "mode"),
     [
-        pytest.param(name, *param.values, marks=param.marks)
+        pytest.param(
+            name, *param.values, marks=[*param.marks, *slow_if_a_traps_adjoint(name, param)]
+        )
         for name, case in ANSWERED.items()
         for param in MODES
         if param.values[1] == "forward" or case["job"]["analysis"]["kind"] != "solve"

@@ -1,5 +1,8 @@
 """Stiff problems: the classic set, and finding out which members are stiff."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -16,18 +19,21 @@ PUBLISHED = {
     "van-der-pol": [1.706167732170469, -0.8928097010248125e-3],
     "pollu": [0.5646255480022769e-1, 0.1342484130422339, 0.4139734331099427e-8],
 }
+# What `reference` gives for the two that take SciPy longest. `--all-ways` computes them anew.
+RECORDED = json.loads(Path(__file__).with_name("stiff_references.json").read_text())
 engines = pytest.mark.parametrize("engine", engine_params())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_the_classic_problems_in_states_and_sensitivities(way, name):
+def test_the_classic_problems_in_states_and_sensitivities(way, name, request):
     job = load(name)
     model, wrt = job["model"], wrt_of(job)
     # Van der Pol's derivative is a million times larger in each sudden change than after it.
     rtol = 1e-10 if name == "van-der-pol" else 1e-8
     found = way.run(model, [job["time"]["end"]], wrt=wrt, rtol=rtol, atol=1e-14)
-    states, jacobian = reference(name)
+    is_recorded = name in RECORDED and not request.config.getoption("all_ways")
+    states, jacobian = map(np.array, RECORDED[name] if is_recorded else reference(name))
     assert found["status"].tolist() == [0]
     np.testing.assert_allclose(found["y"][0, 0], states, rtol=2e-6, atol=1e-13)
     published = PUBLISHED.get(name, [])

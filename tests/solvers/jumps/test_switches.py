@@ -75,6 +75,7 @@ def test_a_switch_may_guard_a_domain(way):
     way.check(model, [0.5, 3], exact)
 
 
+@pytest.mark.slow
 def test_a_condition_that_starts_as_not_a_number(way):
     model = {
         "states": {"a": 0, "b": 0, "y": 0},

@@ -168,6 +168,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(st.integers(0, len(list(places(FULL_JOB))) - 1), JUNK)
 def test_junk_in_any_place_is_taken_or_refused(place, junk):

@@ -64,6 +64,7 @@ CUBICS = st.lists(st.integers(-20, 20), min_size=4, max_size=4).map(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 @given(x=CUBICS, y=CUBICS, length=st.sampled_from([0.01, 0.3, 2]))
 def test_bounds_hold_every_value_and_every_chord(source, x, y, length):

@@ -68,6 +68,7 @@ def assert_same_specials(found, wanted):
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(wanted[numbers]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ULPS)
 def test_accuracy(name, dtype):

@@ -79,6 +79,7 @@ def test_two_corners_of_a_power_of_a_square_do_not_hide():
     assert result["y"][0, 0, 2] == pytest.approx(196 / 3, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["taylor", "dop853", "tsit5"])
 @pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-9])
 def test_an_adjoint_at_rest_takes_no_run_of_unstable_steps(method, rtol):
