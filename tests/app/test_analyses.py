@@ -1,6 +1,7 @@
 """The analyses over HTTP and on the command line."""
 
 import csv
+import io
 import json
 
 import httpx
@@ -9,6 +10,7 @@ import pytest
 
 import sensemble
 from tests.jobs import assert_same_arrays, decay_fit, endless, sir, uniform
+from tests.populations import population, study
 from tests.public_data import DATA, needs
 from tests.servers import command, until
 
@@ -102,3 +104,49 @@ def test_fit_takes_a_petab_problem(tmp_path):
     assert run.returncode == 0, run.stderr
     assert np.load(tmp_path / "fit.npz")["loss"].min() == pytest.approx(np.log(2 * np.pi / 4))
     assert "Warning: " in run.stdout
+
+
+def test_a_simulated_study_in_chunks_has_the_same_draws(client):
+    job = population(study([10, 20, 30]), 3001)
+    there, here = client.run(job), sensemble.run(job)
+    assert_same_arrays(there, here)
+    assert (there.labels, there.notes) == (here.labels, here.notes)
+
+
+def test_a_predictive_check_is_served(server, client):
+    rows = study([10, 20] * 6, ARM=[1, 2] * 6)
+    job = population(rows, 50, kind="vpc", stratify="ARM", bins=[0, 1.5, 3])
+    submitted, here = client.submit(job), sensemble.run(job)
+    assert_same_arrays(there := submitted.result(), here)
+    assert (there.warnings, there.labels, there.notes) == (here.warnings, here.labels, here.notes)
+    path, wanted = f"/v1/jobs/{submitted.id}/result", here["observed_quantiles"]
+    arrays = server.http.get(path).json()["arrays"]
+    assert (arrays["observed_quantiles"], arrays["replicates"]) == (wanted.tolist(), 50)
+    table = csv.DictReader(server.http.get(path, params={"format": "csv"}).text.splitlines())
+    assert [float(x["observed_quantiles"]) for x in table if x["bin"]] == wanted.ravel().tolist()
+
+
+def test_a_population_fit_in_every_format_and_by_pages(server, client):
+    job = population(study([10, 20] * 4), kind="population_fit", wrt=["k", "s"])
+    submitted, here = client.submit(job | {"keep": ["omega"]}), sensemble.run(job)
+    assert_same_arrays(there := submitted.result(), here)
+    assert (there.warnings, there.labels, there["ending"].shape) == (here.warnings, here.labels, ())
+    assert_same_arrays(client.run(job, store=False), here)
+
+    def page(kind):
+        asked = {"format": kind, "start": 2, "stop": 5}
+        return server.http.get(f"/v1/jobs/{submitted.id}/result", params=asked).raise_for_status()
+
+    for arrays in (page("json").json()["arrays"], np.load(io.BytesIO(page("npz").content))):
+        for name in ("objective", "iterations", "ending", "omega"):
+            np.testing.assert_array_equal(arrays[name], here[name])
+            assert np.shape(arrays[name]) == here[name].shape
+        np.testing.assert_array_equal(arrays["eta"], here["eta"][2:5])
+    table = list(csv.DictReader(page("csv").text.splitlines()))
+    assert [float(row["cwres"]) for row in table if row["dv"]] == here["cwres"][
+        2:5
+    ].ravel().tolist()
+    assert {row["ending"] for row in table if row["dv"]} == {"converged"}
+    assert [float(row["theta"]) for row in table if row["theta"]] == here["theta"].tolist()
+    with pytest.raises(sensemble.JobError, match="no array 'objective' that can be kept"):
+        client.submit(job | {"keep": ["objective"]})
