@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Tracing and writing kernels make millions of objects, and hardly any cycles.
     gc.set_threshold(50_000, 10, 10)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin beside other tests.
     if not config.getoption("all_ways"):
         xla.compile_quickly()
 

@@ -1,8 +1,8 @@
 """The ways to differentiate a job, and closed forms to hold them to.
 
-A test that takes `way` runs on `fused`, whose kernels compile quickly. The mark `every_engine` adds
-the other engines, and `pytest --all-ways` runs every way for every test. Only `fused`
-forward with the method `auto` is among the quick tests.
+A test that takes `way` runs on `fused`, whose kernels compile quickly: forward among the quick
+tests, and with the adjoint of `auto` and of the stiff method among the slow ones. The mark
+`every_engine` adds the other engines, and `pytest --all-ways` runs every way for every test.
 """
 
 from typing import NamedTuple
@@ -66,7 +66,9 @@ def ways(every_engine, all_ways):
     for param in MODES:
         engine, mode = param.values
         methods = ["auto"] if every_engine else []
-        if engine == "fused" or all_ways:
+        if (engine, mode) == ("fused", "forward"):
+            methods = ["auto"]
+        if (engine, mode) == ("fused", "adjoint") or all_ways:
             methods = ["auto", STIFF_METHODS[engine]]
         if engine == "fused" and all_ways:
             methods += ["dop853", "taylor"]

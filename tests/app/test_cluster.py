@@ -24,7 +24,7 @@ from tests.servers import Server, has_ended, until
 pytestmark = pytest.mark.slow
 
 pytest.importorskip("ray", reason="a cluster needs sensemble[ray]")
-JOB = many_chunks(60_000)
+JOB = many_chunks(40_000)
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _MOST_BYTES = 256_000_000
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _SECONDS_WORTH_KEEPING = 0.02
+_unpruned: dict[Path, int] = {}
+"""The bytes that this process has written to each folder since it pruned it."""
 
 
 @functools.cache
@@ -53,7 +55,12 @@ class Shelf(NamedTuple):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with atomic_file(path) as file:
                 file.write(_digest(key, content) + content)
-            self._prune(path.parent)
+            # Listing a full folder costs as much as compiling a small kernel, so it is rare.
+            written = _unpruned.get(path.parent, _MOST_BYTES) + len(content)
+            _unpruned[path.parent] = written
+            if written > _MOST_BYTES // 100:
+                self._prune(path.parent)
+                _unpruned[path.parent] = 0
 
     def path(self, key: str) -> Path:
         name = hashlib.sha256((code_version() + key).encode()).hexdigest()

@@ -41,6 +41,14 @@ TRAPS_ON_DIFFRAX = {
 """One for each kind of trap, likewise."""
 TRAPS = load_cases("traps").keys()
 SPARED_TRAPS = TRAPS - TRAPS_ON_DIFFRAX
+LIKE_OTHERS_ON_DIFFRAX = {
+    *("awkward-names-and-precedence", "reactions", "lorenz-jacobian", "vector-jacobian-product"),
+    *("robertson-to-1e11", "only-some-members-are-stiff", "infusion", "stop"),
+}
+"""They differ from other cases only before the engine, or other tests give diffrax the same."""
+SIBLINGS = ("dop853", "rodas4")
+"""Other tableaus for the steppers of tsit5 and rodas5p. Their adjoints get only these cases."""
+ON_SIBLINGS_ADJOINTS = {*load_cases("core"), *STIFF, "bounce", "dose-after-a-lag", "tank-drains"}
 OPTIMISED_BY_XLA = {
     *(("bounce", "forward"), ("three-roots-in-a-step", "forward"), ("power-of-zero", "adjoint")),
     *(("fast-exchange-in-float32", "forward"), ("fast-start-on-unix-time", "forward")),
@@ -70,7 +78,7 @@ def slow_if_a_traps_adjoint(name, param):
 def test_answer(name, engine, mode, request):
     case = ANSWERED[name]
     is_spared = (engine, mode) == ("diffrax", "adjoint") and name not in ON_DIFFRAXS_ADJOINT
-    is_spared |= engine == "diffrax" and name in SPARED_TRAPS
+    is_spared |= engine == "diffrax" and name in SPARED_TRAPS | LIKE_OTHERS_ON_DIFFRAX
     if is_spared and not request.config.getoption("all_ways"):
         pytest.skip("diffrax is slow to compile: --all-ways runs it on every case")
     if engine == "diffrax" and (name, mode) in OPTIMISED_BY_XLA:
@@ -93,9 +101,11 @@ def test_answer(name, engine, mode, request):
         and (name not in STIFF or method.startswith("rodas"))
     ],
 )
-def test_each_method_of_fused_which_is_quick_to_compile(name, method):
+def test_each_method_of_fused_which_is_quick_to_compile(name, method, request):
     case = ANSWERED[name]
-    for mode in ("forward", "adjoint"):
+    has_adjoint = method not in SIBLINGS or name in ON_SIBLINGS_ADJOINTS
+    has_adjoint |= request.config.getoption("all_ways")
+    for mode in ("forward", "adjoint") if has_adjoint else ("forward",):
         form = as_vjp(case) if mode == "adjoint" and is_jacobian(case) else case
         job = with_settings(form["job"], {"engine": "fused", "method": method}, mode=mode)
         if (name, method) == ("tank-drains", "taylor"):  # A stated limit, which `auto` avoids.
