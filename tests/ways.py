@@ -1,7 +1,8 @@
 """The ways to differentiate a job, and closed forms to hold them to.
 
-A test that takes `way` runs on `fused`, whose kernels compile quickly. The mark `every_engine` adds
-the other engines, and `pytest --all-ways` runs every way for every test.
+A test that takes `way` runs on `fused`, whose kernels compile quickly: forward among the quick
+tests, and with the adjoint of `auto` and of the stiff method among the slow ones. The mark
+`every_engine` adds the other engines, and `pytest --all-ways` runs every way for every test.
 """
 
 from typing import NamedTuple
@@ -65,10 +66,14 @@ def ways(every_engine, all_ways):
     for param in MODES:
         engine, mode = param.values
         methods = ["auto"] if every_engine else []
-        if engine == "fused" or all_ways:
+        if (engine, mode) == ("fused", "forward"):
+            methods = ["auto"]
+        if (engine, mode) == ("fused", "adjoint") or all_ways:
             methods = ["auto", STIFF_METHODS[engine]]
         if engine == "fused" and all_ways:
             methods += ["dop853", "taylor"]
         for way in (Way(engine, mode, method) for method in methods):
-            found.append(pytest.param(way, marks=param.marks, id="-".join(way)))
+            is_quick = way == ("fused", "forward", "auto")
+            marks = param.marks if is_quick else [*param.marks, pytest.mark.slow]
+            found.append(pytest.param(way, marks=marks, id="-".join(way)))
     return found

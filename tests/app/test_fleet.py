@@ -19,16 +19,17 @@ from tests.app.test_durability import part_way
 from tests.app.test_routes import assert_problem
 from tests.jobs import assert_same_arrays, decay, endless, many_chunks
 from tests.servers import KEYS, Server, Worker, command, until
+from tests.xla import two_devices
 
 pytestmark = pytest.mark.slow
 
-SIMULATED = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+SIMULATED = two_devices()
 
 
 @pytest.fixture(scope="module")
 def fleet(postgresql, tmp_path_factory):
     folder, url = tmp_path_factory.mktemp, postgresql.new_database()
-    shared = {"data_dir": folder("data"), "database_url": url}
+    shared = {"data_dir": folder("data"), "database_url": url, "threads": 1}
     with ExitStack() as stack:
 
         def started(process):
