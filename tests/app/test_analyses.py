@@ -21,6 +21,7 @@ def client(server):
         yield connected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sobol", "morris", "dgsm", "bands"])
 @pytest.mark.parametrize("method", ["sobol", "random"])
 def test_chunks_merge_to_the_answer_of_one_piece(client, kind, method):
@@ -125,6 +126,7 @@ def test_a_predictive_check_is_served(server, client):
     assert [float(x["observed_quantiles"]) for x in table if x["bin"]] == wanted.ravel().tolist()
 
 
+@pytest.mark.slow
 def test_a_population_fit_in_every_format_and_by_pages(server, client):
     job = population(study([10, 20] * 4), kind="population_fit", wrt=["k", "s"])
     submitted, here = client.submit(job | {"keep": ["omega"]}), sensemble.run(job)
