@@ -62,7 +62,7 @@ class TablePacker:
                 left, right = slopes[:-1] - secants, slopes[1:] - secants
                 powers = [slopes[:-1], -(2 * left + right) / widths, (left + right) / widths**2]
         columns = [np.append(knots[0], knots), np.append(values[0], values)]
-        columns += [np.pad(np.where(widths > 0, each, 0), 1) for each in powers]
+        columns += [np.concatenate([[0], np.where(widths > 0, each, 0), [0]]) for each in powers]
         self.add(key, knots, columns)
 
     def table(self) -> NDArray[Any]:

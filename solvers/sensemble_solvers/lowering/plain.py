@@ -97,7 +97,7 @@ def _schedule(
     end = float(np.nanmax(schedule.save)) if schedule.end is None else schedule.end
     periods = (dose.every for dose in job.model.doses if isinstance(dose.every, float))
     return replace(
-        schedule, early=time.start - run_in_length(max(abs(end), abs(time.start), *periods))
+        schedule, early=time.start - float(run_in_length(max(abs(end), abs(time.start), *periods)))
     )
 
 

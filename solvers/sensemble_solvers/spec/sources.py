@@ -26,10 +26,18 @@ def _as_columns(rows: Any) -> dict[str, list[Any]]:
         raise refusal(
             "expected a list of rows, each from column to value, or columns of one length."
         )
-    return {name: [_cell(cell) for cell in cells] for name, cells in rows.items()}
+    return {name: _cells(cells) for name, cells in rows.items()}
+
+
+def _cells(cells: Any) -> list[Any]:
+    """Most are plain already, and the test for that is quick."""
+    plain = cells.tolist() if isinstance(cells, np.ndarray) else cells
+    return [x if type(x) in (float, int) and -1e308 < x < 1e308 else _cell(x) for x in plain]
 
 
 def _cell(cell: Any) -> Any:
+    if cell is None:
+        return None
     cell = cell.item() if isinstance(cell, np.generic) else cell
     if isinstance(cell, bool) or not isinstance(cell, str | int | float | None):
         raise refusal(f"a cell is {quote(cell)}. Give a number, text or null.")

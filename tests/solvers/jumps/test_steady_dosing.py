@@ -64,7 +64,14 @@ def test_steady_doses_share_a_period_which_has_a_derivative():
     model["compartments"] = {"y": {"lag": "lag"}}
     model["doses"] = [
         {"state": "y", "amount": 9, "at": 3, "every": "2*every", "steady": True, "count": 1},
-        {"state": "y", "amount": 5, "at": 0, "every": "every", "steady": True, "duration": "length"},
+        {
+            "state": "y",
+            "amount": 5,
+            "at": 0,
+            "every": "every",
+            "steady": True,
+            "duration": "length",
+        },
         {"state": "y", "amount": 2, "at": 1},
     ]
 
@@ -91,7 +98,9 @@ def test_stiff_binding_keeps_its_total(mode):
             return [-k * y[0] - bound, bound]
 
         def solve(y, end):
-            return solve_ivp(rates, (0, end), y + [100, 0], "LSODA", rtol=1e-12, atol=1e-12).y[:, -1]
+            return solve_ivp(
+                rates, (0, end), y + np.array([100, 0]), "LSODA", rtol=1e-12, atol=1e-12
+            ).y[:, -1]
 
         return solve(fsolve(lambda y: solve(y, 24) - y, [150, 19], xtol=1e-9, epsfcn=1e-9), 5)[1]
 

@@ -77,26 +77,38 @@ def read_study(records: Records, states: Sequence[str]) -> Study:
 
 def _without_comments(columns: Mapping[str, list[Any]], numbers: list[int] | None) -> Table:
     """A row is commented out by a # or an @ at its start, or by a C in a first column C."""
-    tidy = {
-        header.strip(): [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-        for header, cells in columns.items()
-    }
+    tidy = {header.strip(): _stripped(cells) for header, cells in columns.items()}
     if len(tidy) > 1 and _INDEX.fullmatch(first := next(iter(tidy))):
         del tidy[first]
     first, cells = next(iter(tidy.items()))
     marks = ("#", "@", "C", "c") if first.upper() == "C" else ("#", "@")
-    rows = [row for row, cell in enumerate(cells) if not str(cell).startswith(marks)]
+    rows = [row for row, cell in enumerate(cells) if not _is_marked(cell, marks)]
     if first.upper() == "C" and all(
         cells[n] == 0 or str(cells[n]).lower() in ("0", *MISSING) for n in rows
     ):
         del tidy[first]
     if not rows:
         raise JobError("records", "every row is commented out. Restore some.")
-    kept = {header: _compact([own[row] for row in rows]) for header, own in tidy.items()}
+    if len(rows) < len(cells):
+        tidy = {header: [own[row] for row in rows] for header, own in tidy.items()}
+    kept = {header: _compact(own) for header, own in tidy.items()}
     lines = [numbers[row] if numbers else row + 1 for row in rows]
     return Table("records", kept, lines, decimal=".")
 
 
+def _is_marked(cell: Any, marks: tuple[str, ...]) -> bool:
+    return isinstance(cell, str) and cell.startswith(marks)
+
+
+def _stripped(cells: list[Any]) -> list[Any]:
+    if str not in {*map(type, cells)}:
+        return cells
+    return [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+
+
 def _compact(cells: list[Any]) -> Any:
-    """A column of numbers is read far faster from an array."""
-    return np.array(cells, float) if {*map(type, cells)} <= {float, type(None)} else cells
+    """A column of numbers is read far faster from an array. A long ID would lose digits there."""
+    if not {*map(type, cells)} <= {float, int, type(None)}:
+        return cells
+    values = np.array(cells, float)
+    return cells if (abs(values) >= 1e15).any() else values

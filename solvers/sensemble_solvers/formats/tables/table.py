@@ -1,5 +1,6 @@
 """Columns under their headers, and how they are matched to the names that a job knows."""
 
+import functools
 import itertools
 import re
 from collections.abc import Collection, Sequence
@@ -146,6 +147,8 @@ class Table:
 
     def cells(self, header: str) -> list[Any]:
         """Numbers where they are numbers, None where they are missing, and else text."""
+        if isinstance(own := self.columns[header], np.ndarray) and own.dtype.kind == "f":
+            return [None if value != value else value for value in own.tolist()]
         found = [self._parsed(cell) for cell in self.columns[header]]
         return [
             str(cell) if value is None else None if value != value else value
@@ -153,7 +156,9 @@ class Table:
         ]
 
     def texts(self, header: str) -> list[str]:
-        return [_label(cell) for cell in self.columns[header]]
+        if isinstance(cells := self.columns[header], np.ndarray) and cells.dtype == float:
+            return [*map(functools.cache(_label), cells.tolist())]
+        return [_label(cell) for cell in cells]
 
     def labels(self, header: str) -> list[Any]:
         """Whole numbers if all are written as such, and else text."""
@@ -162,8 +167,9 @@ class Table:
             raise self.error(f"{quote(header or 'the id')} is empty. Fill it in.", texts.index(""))
         if len(texts) > 1 and texts[-1].casefold() in _SUMMARIES and texts[0] != texts[-1]:
             raise self.error(f"{quote(texts[-1])} looks like a summary. Remove or rename it.", -1)
-        wholes = [_WHOLE.fullmatch(text) for text in texts]
-        return [int(whole[1]) for whole in wholes if whole] if all(wholes) else texts
+        wholes = {text: _WHOLE.fullmatch(text) for text in set(texts)}
+        numbers = {text: int(whole[1]) for text, whole in wholes.items() if whole}
+        return [numbers[text] for text in texts] if len(numbers) == len(wholes) else texts
 
     def _number(self, header: str, row: int, cell: Any) -> float:
         if (value := self._parsed(cell)) is None:

@@ -4,7 +4,6 @@ A member's lag, bioavailability and duration decide when a row's doses come and 
 order. So the row takes a free slot, which holds just its place in the table, until they are over.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -72,9 +71,9 @@ class Timetable:
         return {curve: self._stretch.column(at, place) for at, curve in columns}
 
 
-def run_in_length(span: float) -> float:
+def run_in_length(span: Any) -> Any:
     """A power of two, so that all its cycles are rounded alike."""
-    return 2.0 ** math.ceil(math.log2(span)) if span else 1.0
+    return 2.0 ** np.ceil(np.log2(np.where(span > 0, span, 1)))
 
 
 def pack_timetable(

@@ -37,19 +37,25 @@ class Clocks(NamedTuple):
 def lay_out(study: "Study", differs: Any, rounding: float, start: float, has_end: bool) -> Clocks:
     """`differs` marks the rows whose covariates are not those of their subject's row before."""
     times, events, share = study.times, study.events, 4 * rounding
-    moves, back, run_in, offset, scale = np.zeros((5, len(times)))
-    is_change, reach = ~events.observes | differs, 0.0
-    for rows in study.rows:
-        own, is_steady = times[rows], events.is_steady[rows]
-        steps, largest = np.diff(own), abs(own).max()
-        moved = np.cumsum((steps == 0) & events.observes[rows[:-1]] & is_change[rows[1:]])
-        moves[rows[1:]] = moved - np.maximum.accumulate(moved * (steps != 0))
-        back[rows[1:]], scale[rows] = np.maximum(-steps, 0), 1e-3 * largest
-        if count := is_steady.sum():
-            run_in[rows] = is_steady * run_in_length(max(largest / count, *events.interval[rows]))
-        if added := (back[rows] + run_in[rows]).sum():
-            reach = max(reach, added + largest + abs(start))
-    scale = np.maximum(scale, max(abs(start), reach, 1e-30))
+    order, counts = np.concatenate(study.rows), [*map(len, study.rows)]
+    firsts, owner = np.cumsum([0, *counts[:-1]]), np.empty(len(times), int)
+    owner[order] = np.repeat(np.arange(len(counts)), counts)
+
+    def over_subject(reduction: np.ufunc, values: Any) -> Any:
+        return reduction.reduceat(values[order], firsts)[owner]
+
+    earlier, later = order[:-1], order[1:]
+    steps = np.where(owner[earlier] == owner[later], times[later] - times[earlier], np.inf)
+    moved = np.cumsum((steps == 0) & events.observes[earlier] & (~events.observes | differs)[later])
+    moves, back, offset = np.zeros((3, len(times)))
+    moves[later] = moved - np.maximum.accumulate(moved * (steps != 0))
+    back[later] = np.maximum(-steps, 0)
+    largest = over_subject(np.maximum, abs(times))
+    each = largest / np.maximum(over_subject(np.add, events.is_steady.astype(int)), 1)
+    run_in = events.is_steady * run_in_length(np.maximum(each, events.interval))
+    added = over_subject(np.add, back + run_in)
+    reach = (added + largest).max() + abs(start) if added.any() else 0.0
+    scale = np.maximum(1e-3 * largest, max(abs(start), reach, 1e-30))
     gaps = run_in + np.where(back > 0, back + (moves.max() + 2) * share * scale, 0)
     for rows in study.rows if reach else ():
         seen = np.flatnonzero(events.observes[rows])

@@ -79,7 +79,8 @@ def _slots(study: "Study", spare: int) -> Iterator[int]:
     events, times = study.events, study.times
     ends, anew = times + events.more * events.interval + events.known_duration, events.starts_anew
     for rows in study.rows:
-        for own in np.split(rows, np.flatnonzero(anew[rows[1:]]) + 1):
+        cuts = np.flatnonzero(anew[rows[1:]]) + 1
+        for own in np.split(rows, cuts) if len(cuts) else [rows]:
             if len(given := own[events.doses[own]]) < 2:
                 yield len(given)
                 continue

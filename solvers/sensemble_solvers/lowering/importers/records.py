@@ -49,7 +49,8 @@ def expand_records(
     end = job.time.end
     clocks = lay_out(study, _changes(study, columns), ROUNDING[dtype], start, end is not None)
     saves = padded(clocks.at)
-    if any(event.stop for event in job.model.events) and clocks.offset_before.any():
+    is_offset = clocks.offset.any() or clocks.offset_before[study.times > start].any()
+    if is_offset and any(event.stop for event in job.model.events):
         warnings.append(
             "records: t_final is not in TIME for a subject that stops before its last steady dose,"
             " or before TIME last starts anew. Its first NaN in y shows where it stopped."

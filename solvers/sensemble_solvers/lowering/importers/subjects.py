@@ -67,10 +67,10 @@ class Subjects:
 
     def _pack_curves(self, packer: TablePacker, rows: Any) -> None:
         clocks = self.clocks
-        # A row's values hold through its run-in.
-        clock = np.column_stack([clocks.at[rows] - clocks.run_in[rows], clocks.at[rows]])
-        is_knot = np.column_stack([clocks.run_in[rows] > 0, np.ones(len(rows), bool)])
-        clock, rows = clock[is_knot], np.repeat(rows, is_knot.sum(1))
+        clock = clocks.at[rows]
+        if len(steady := np.flatnonzero(clocks.run_in[rows])):  # Its values hold through a run-in.
+            clock = np.insert(clock, steady, (clock - clocks.run_in[rows])[steady])
+            rows = np.insert(rows, steady, rows[steady])
         # With next, a row's value starts just after the row before, so each reads its own.
         just_after = clock + clocks.tie(clock, rows)
         early = np.append(clock[0], np.minimum(just_after[:-1], clock[1:]))
