@@ -52,7 +52,6 @@ def test_analyses():
     assert "far above rtol" in chaos.warnings[0]
 
 
-@pytest.mark.slow
 @pytest.fixture
 def tutorial(tmp_path, monkeypatch):
     """Runs a tutorial beside its files, and checks that it draws the pictures on its page."""
@@ -69,17 +68,18 @@ def tutorial(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_epidemic_tutorial(tutorial):
     """The final size of an SEIR epidemic depends on R0 alone."""
     assert tutorial("epidemic")["final"]["R0"] == pytest.approx(1, abs=0.02)
 
 
-@pytest.mark.slow
 def test_the_field_tutorial(tutorial):
     """Nagumo's front moves at sqrt(2 D) (1/2 - a)."""
     assert tutorial("field")["by_cell"].sum() == pytest.approx(-100 * math.sqrt(2), rel=0.005)
 
 
+@pytest.mark.slow
 def test_the_control_tutorial(tutorial):
     """The least cost for a given T is T + 6/T^3."""
     scope = tutorial("control")

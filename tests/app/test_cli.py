@@ -79,6 +79,7 @@ def test_a_kernel_is_compiled_ahead_of_its_job(tmp_path):
     assert set((tmp_path / "fused").iterdir()) == kernels
 
 
+@pytest.mark.slow
 def test_engines_check_names_each_place_and_fails_if_one_does(monkeypatch):
     places = [Place("fused", "cpu"), Place("fused", "gpu:99")]
     monkeypatch.setattr(calibration, "places", lambda: places)

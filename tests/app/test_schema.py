@@ -46,6 +46,7 @@ def test_schemathesis_finds_no_server_error_or_undocumented_answer(start_server,
     assert not server.events("request failed")
 
 
+@pytest.mark.slow
 def test_the_api_process_loads_no_compiler(server):
     server.client.run({"model": {"states": {"y": 1}, "equations": {"y": 1}}, "time": {"end": 1}})
     assert [engine["name"] for engine in server.client.engines()][:2] == ["fused", "diffrax"]

@@ -106,7 +106,6 @@ def test_a_save_at_the_end_moves_with_it_and_later_ones_are_padding():
     assert_close(fixed["jacobian"], [-np.exp(-1), 0, np.nan, np.nan])
 
 
-@pytest.mark.slow
 def test_arrays_of_data_and_a_sparse_matrix(either_form):
     matrix = sparse.csr_array([[-1, 0, 0.5], [0, -2, 0], [0.25, 0, -1]])
     model = DECAY | {"parameters": {"k": 0.7}, "constants": {"L": matrix}}
@@ -120,6 +119,7 @@ def test_arrays_of_data_and_a_sparse_matrix(either_form):
     assert_close(result["gradient"], slopes(exact, 0.7))
 
 
+@pytest.mark.slow
 def test_members_that_fail_either_way_are_left_out_of_the_shared_gradient(either_form):
     """One blows up. The other's loss is finite, but its slope is not."""
     model = {"states": {"y": 1}, "parameters": {"w": [0.25, 0.75], "a": 1}}

@@ -69,7 +69,9 @@ def test_every_engine(engine, seed, method):
 @pytest.mark.parametrize("method", ["tsit5", "dop853", "taylor"])
 @pytest.mark.parametrize(("seed", "size"), [*enumerate([1, 2, 2, 3, 4, 5, 9, 14])])
 @pytest.mark.slow
-def test_fused_on_either_side_of_its_unrolling_limits(seed, size, method):
+def test_fused_on_either_side_of_its_unrolling_limits(seed, size, method, request):
+    if method == "dop853" and size not in (1, 14) and not request.config.getoption("all_ways"):
+        pytest.skip("dop853 has the stepper of tsit5: --all-ways runs it at every size")
     check("fused", method, seed, states=size, parameters=1 + (3 * size) // 4)
 
 

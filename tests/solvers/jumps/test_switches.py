@@ -75,7 +75,6 @@ def test_a_switch_may_guard_a_domain(way):
     way.check(model, [0.5, 3], exact)
 
 
-@pytest.mark.slow
 def test_a_condition_that_starts_as_not_a_number(way):
     model = {
         "states": {"a": 0, "b": 0, "y": 0},
@@ -85,6 +84,7 @@ def test_a_condition_that_starts_as_not_a_number(way):
     way.check(model, [5], lambda t, k: k - 1, outputs=["y"])
 
 
+@pytest.mark.slow
 def test_a_jump_whose_motion_cannot_be_had_fails_its_member(way):
     """The condition turns false by becoming NaN, so it has no slope there."""
     model = one_state("where(acos(y) >= 0, k, k/4)", 0, k=1)
