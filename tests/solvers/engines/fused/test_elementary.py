@@ -77,7 +77,6 @@ def test_accuracy(name, dtype):
     assert ulps_off(found, getattr(mpmath, name), x).max() <= ULPS[name]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_accuracy_of_pow(dtype):
     rng, highest = np.random.default_rng(2), np.log(float(np.finfo(dtype).max)) - 1e-2
