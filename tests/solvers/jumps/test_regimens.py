@@ -67,7 +67,8 @@ def test_their_second_derivatives():
         assert_near(result["hessian"][at] * np.outer(own, own), np.array(wanted) * own, 2e-5)
 
 
-def test_order_at_one_time_and_members_that_cannot_be_dosed():
+@pytest.mark.slow
+def test_order_at_one_time_and_members_that_cannot_be_dosed(server):
     records = rows("""
         ID TIME EVID AMT II ADDL LAG
         1 0 1 1 2 5 0
@@ -83,9 +84,9 @@ def test_order_at_one_time_and_members_that_cannot_be_dosed():
     records += [{"ID": 3, "TIME": at, "AMT": 1, "LAG": 50} for at in range(5)]
     model = one_state(0, 0) | {"compartments": {"y": {"lag": "LAG"}}}
     job = {"model": model, "records": {"rows": [*records, {"ID": 3, "TIME": 60}]}}
-    result = sensemble.run(job)
+    result = server.client.run(job)
     assert (result["status"].tolist(), result["y"][0].ravel().tolist()) == ([0, 5, 9], [1, 12, 0])
-    assert sensemble.run(job | {"solver": {"max_pending": 4}})["y"][2, 0, 0] == 5
+    assert server.client.run(job | {"solver": {"max_pending": 4}})["y"][2, 0, 0] == 5
 
 
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
