@@ -1,6 +1,7 @@
 # FOCEI in nlmixr2. Its arguments are the name of a model below, and a file of records.
-# It prints one line of JSON, for a second fit that finds the model compiled.
+# It prints one line of JSON, for a fit that finds the model compiled.
 suppressMessages(library(nlmixr2))
+rxode2::setRxThreads(parallel::detectCores())
 given <- commandArgs(trailingOnly = TRUE)
 
 theophylline <- function() {
@@ -44,10 +45,11 @@ fit <- function(data, ...) {
   control <- foceiControl(print = 0, calcTables = FALSE, compress = FALSE, ...)
   suppressMessages(suppressWarnings(nlmixr2(get(given[1]), data, "focei", control)))
 }
-invisible(fit(records[records$ID <= 3, ], maxOuterIterations = 0, covMethod = ""))
+set_up <- function() fit(records[records$ID <= 3, ], maxOuterIterations = 0, covMethod = "")
+invisible(set_up())
+setup <- system.time(set_up())[["elapsed"]]
 seconds <- system.time(found <- fit(records, covMethod = "r"))[["elapsed"]]
 cat("\n", jsonlite::toJSON(list(
   seconds = seconds, objective = found$objf, theta = found$theta, omega = diag(found$omega),
-  version = format(packageVersion("nlmixr2est")),
-  optimize = found$time$optimize, covariance = found$time$covariance
+  setup = setup, version = format(packageVersion("nlmixr2est"))
 ), auto_unbox = TRUE, digits = 10), "\n")

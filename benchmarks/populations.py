@@ -37,7 +37,7 @@ def ours(name, job, rounds):
 
 
 def peer(name, model, path, our_seconds, size):
-    """Its optimiser and its covariance alone, and then the whole call."""
+    """It is not charged for what a call takes with three subjects and no iterations."""
     if not shutil.which("Rscript"):
         return
     run = subprocess.run(["Rscript", SCRIPT, model, path], capture_output=True, text=True)
@@ -45,10 +45,10 @@ def peer(name, model, path, our_seconds, size):
         print(f"nlmixr2 did not run: {run.stderr[-300:]}")
         return
     found = json.loads(run.stdout.strip().splitlines()[-1])
-    seconds, whole = found["optimize"] + found["covariance"], found["seconds"]
+    seconds = found["seconds"] - found["setup"]
     print(
         f"| {name} | {size:,} | nlmixr2 {found['version']} | {found['objective']:,.3f} |"
-        f" {seconds:.3g}, of {whole:.3g} in all | {seconds / our_seconds:.1f} |",
+        f" {seconds:.3g} | {seconds / our_seconds:.1f} |",
         flush=True,
     )
 
