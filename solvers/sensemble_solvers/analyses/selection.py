@@ -32,9 +32,7 @@ def select(task: Task, rows: NDArray[Any], transfers: devices.Transfers) -> Task
     subjects = origin.subjects and origin.subjects.of(rows)
     return replace(
         task,
-        schedule=replace(schedule, save=schedule.save[rows])
-        if schedule.save.ndim > 1
-        else schedule,
+        schedule=schedule.of(rows),
         settings=settings._replace(own={key: own[rows] for key, own in settings.own.items()}),
         origin=replace(origin, own={n: a[rows] for n, a in origin.own.items()}, subjects=subjects),
         data=[

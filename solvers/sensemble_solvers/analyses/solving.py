@@ -6,6 +6,7 @@ import numpy as np
 
 from ..engines.failures import blaming_the_engine
 from ..lowering import Task
+from ..lowering.occasions import time_at
 from ..progress import Monitor
 from ..result import Result
 from ..spaces import HostSpace
@@ -38,6 +39,9 @@ def _solve_members(
     arrays, space = passes.arrays, passes.space
     split_gradient(task, space, arrays)
     found = found._replace(empty_losses=find_empty_losses(task, space, passes.batch, arrays))
+    if occasions := task.schedule.occasions:
+        own = (each.astype(task.dtype) for each in occasions.of(span))
+        arrays["t_final"] = space.apply(time_at, arrays["t_final"], *own)
     arrays["t"] = space.place(task.times(span))
     if task.members.generated:
         arrays["members"] = space.place(passes.batch.members[0].array)

@@ -14,6 +14,7 @@ from .arrays import Operands, TensorSource, require_shape
 from .ensemble.draws import Draws, with_effects
 from .ensemble.members import lower_members
 from .events.timetable import run_in_length
+from .importers.clocks import occasions_of, own_ends
 from .importers.expansion import expand
 from .importers.origin import Origin
 from .model.compartments import unused_nonmem_names, with_infusions_as_series
@@ -21,6 +22,7 @@ from .model.declarations import declare
 from .model.equations import Equations, constant_value, lower_equations
 from .model.outline import Outline, outline
 from .model.values import hides_pi, lower_values
+from .occasions import Occasions
 from .schedule import Schedule, lower_schedule, require_resolution
 from .settings import lower_settings
 from .simulation import draws_effects, each_once, repeats_study, replicates_of, with_random_names
@@ -85,20 +87,26 @@ def lower_plain(
 def _schedule(
     job: Job, outline: Outline, origin: Origin, rows: int, operands: Operands
 ) -> Schedule:
-    """Earlier occasions and run-ins lie on the clock before the start."""
-    time = job.time
+    """The run-in of a model's own steady doses lies on the clock before the start."""
+    time, start = job.time, job.time.start
     if not (outline.regimen and outline.regimen.has_own_time):
         return lower_schedule(time, rows, operands)
-    if origin.subjects:
-        early = origin.subjects.clocks.start
-        schedule = lower_schedule(time.model_copy(update={"start": early}), rows, operands)
-        return replace(schedule, start=time.start, early=early)
+    if subjects := origin.subjects:
+        schedule = lower_schedule(time.model_copy(update={"end": None}), rows, operands)
+        assert not isinstance(time.end, str)
+        ends = own_ends(subjects.study, subjects.clocks, start, time.end)
+        return replace(
+            schedule,
+            end=time.end,
+            ends=None if time.end is None else ends[0],
+            occasions=occasions_of(subjects.study, subjects.clocks, start, ends),
+        )
     schedule = lower_schedule(time, rows, operands)
     end = float(np.nanmax(schedule.save)) if schedule.end is None else schedule.end
     periods = (dose.every for dose in job.model.doses if isinstance(dose.every, float))
-    return replace(
-        schedule, early=time.start - float(run_in_length(max(abs(end), abs(time.start), *periods)))
-    )
+    early = start - float(run_in_length(max(abs(end), abs(start), *periods)))
+    occasions = Occasions(*np.reshape([early, 0, start], (3, 1, 1)))
+    return replace(schedule, early=early, occasions=occasions)
 
 
 def _require_device(job: Job, field: str, device: str) -> None:

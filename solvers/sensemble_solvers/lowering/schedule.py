@@ -1,7 +1,7 @@
 """The job's times, checked, and ordered for a kernel."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..memo import cached_property
 from ..problem import ENDLESS, Clock
 from ..spec import SaveRule, Time
 from .arrays import Operands, require_shape
+from .occasions import Occasions
 
 _ROUNDING = 16
 """Times this many units in the last place apart are one instant."""
@@ -32,9 +33,11 @@ class Schedule:
     is_stretched: bool = False
     """Whether `save` has shares of the span, whose end is an expression."""
     ends: NDArray[Any] | None = None
-    """[member], from `until`."""
+    """[member], on the clock. They hold in place of `end`."""
     early: float | None = None
-    """Where the clock begins, if run-ins or earlier occasions come before the start."""
+    """Where the clock begins, if a run-in comes before the start."""
+    occasions: Occasions | None = None
+    """Where the clock is not the model's time. `save` is then on the clock."""
 
     @property
     def first(self) -> float:
@@ -43,6 +46,14 @@ class Schedule:
     @property
     def count(self) -> int:
         return int(self.save.shape[-1])
+
+    def of(self, members: Any) -> "Schedule":
+        return replace(
+            self,
+            save=self.save[members] if self.save.ndim > 1 else self.save,
+            ends=None if self.ends is None else self.ends[members],
+            occasions=self.occasions and self.occasions.of(members),
+        )
 
     def until(self, ends: NDArray[Any], span: slice, dtype: str) -> "Schedule":
         """For just the members in `span`, which end there. Later save times are padding."""
@@ -60,7 +71,7 @@ class Schedule:
         """Without a `max_step`, each member takes at least `fewest_steps`."""
         rows = self.save[span] if self.save.ndim == 2 else self.save[None]
         start = self.direction * self.first
-        end = math.inf if self.end is None else self.direction * self.end
+        end = math.inf if self.end is None or self.ends is not None else self.direction * self.end
         saves = np.multiply(rows, self.direction, dtype=dtype, order="C")
         np.minimum(np.maximum(saves, start, out=saves), end, out=saves)
         slots = np.empty(saves.shape, np.int32)
@@ -84,7 +95,7 @@ class Schedule:
     @cached_property
     def _is_far_from_zero(self) -> bool:
         """Then a clock that starts at 0 allows shorter steps, and its differences are exact."""
-        if self.start == 0 or self.ends is not None or self.early is not None:
+        if self.start == 0 or self.ends is not None or self.occasions:
             return False
         extremes = np.fmin.reduce(self.save, axis=None), np.fmax.reduce(self.save, axis=None)
         times = extremes if self.end is None else (self.end,)
@@ -151,6 +162,7 @@ def require_resolution(schedule: Schedule, dtype: str, rtol: float) -> None:
     save = schedule.save
     times = [schedule.first, float(np.nanmin(save)), float(np.nanmax(save))]
     times += [] if schedule.end is None else [schedule.end]
+    times += [] if schedule.ends is None else [float(schedule.ends.max())]
     span, largest = max(times) - min(times), max(map(abs, times))
     precision = np.finfo(dtype)
     if largest > float(precision.max) or 0 < rtol * span < largest * float(precision.eps) / 2:

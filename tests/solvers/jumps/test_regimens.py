@@ -184,3 +184,50 @@ def test_names_that_only_nonmem_gives_a_meaning():
 def test_refusals(parts, words):
     with pytest.raises(sensemble.JobError, match=words):
         warnings_of(one_state("-y", 0) | parts, "TIME AMT SS II\n0 1 1 2\n1 . . .")
+
+
+def test_a_subject_does_not_depend_on_the_times_of_others():
+    _, _, job = study(60)
+    job |= {"analysis": {"kind": "jacobian"}}
+    moved = [
+        row | {"TIME": row["TIME"] * 1e7 ** (row["ID"] == 0)} for row in job["records"]["rows"]
+    ]
+    first, second = sensemble.run(job), sensemble.run(job | {"records": {"rows": moved}})
+    for name in ("y", "jacobian", "t_final", "steps"):
+        np.testing.assert_array_equal(first[name][1:], second[name][1:])
+
+
+OCCASIONS = """
+    ID TIME EVID AMT SS II K
+    1 0 1 1 . . 0.5
+    1 9 0 . . . .
+    1 2 4 8 1 24 .
+    1 3 0 . . . .
+    2 0 1 8 . . 0.5
+    2 9 0 . . . .
+    2 1 4 1 . . .
+    2 2 0 . . . .
+    2 7 1 8 1 24 .
+    3 1 0 . . . 0
+    3 2 1 8 1 24 .
+    3 3 0 . . . .
+    3 0 3 . . . .
+    3 1 0 . . . .
+"""
+
+
+def test_a_subject_ends_at_a_time_of_its_occasion():
+    """The first ends by time.end, the second stops, and the third has no steady state."""
+    model = one_state("-K*y", 0) | {"events": [{"when": "y > 1 and y < 2", "stop": True}]}
+    job = {"model": model, "records": rows(OCCASIONS), "time": {"end": 4}}
+    result = sensemble.run(job)
+    assert result["status"].tolist() == [0, 1, 7]
+    np.testing.assert_allclose(result["t_final"], [4, 2 * np.log(4), 2], 1e-6)
+    assert result["y_final"][0, 0] == pytest.approx(8 * np.exp(-1) / -np.expm1(-12), rel=1e-5)
+
+
+@pytest.mark.parametrize("end", [1.5, 2.5])
+def test_an_end_before_the_last_occasions_rows_is_refused(end):
+    job = sensemble.Job(model=one_state("-K*y", 0), records=rows(OCCASIONS), time={"end": end})
+    with pytest.raises(sensemble.JobError, match=r"time\.end: .* ID .?1.? go on after that"):
+        lower(job)

@@ -119,7 +119,7 @@ def timetables(
     def stacked(entry: Entry, at: Any) -> Any:
         return np.stack(np.broadcast_arrays(at, *entry, *covariates), axis=1).astype(float)
 
-    opening = stacked(Entry(start, clocks.offset_before, 1), start + clocks.offset_before)
+    opening = stacked(Entry(start, 0, starts_anew=1), np.full(len(times), start))
     entries = np.stack(
         [stacked(own, clocks.at - clocks.run_in), stacked(Entry(times, clocks.offset), clocks.at)],
         1,

@@ -47,15 +47,9 @@ def expand_records(
     if study.times.min() < start:
         raise JobError("time.start", f"the records begin at {study.times.min():g}. Start no later.")
     end = job.time.end
-    clocks = lay_out(study, _changes(study, columns), ROUNDING[dtype], start, end is not None)
+    clocks = lay_out(study, _changes(study, columns), ROUNDING[dtype], start)
     saves = padded(clocks.at)
-    is_offset = clocks.offset.any() or clocks.offset_before[study.times > start].any()
-    if is_offset and any(event.stop for event in job.model.events):
-        warnings.append(
-            "records: t_final is not in TIME for a subject that stops before its last steady dose,"
-            " or before TIME last starts anew. Its first NaN in y shows where it stopped."
-        )
-    if end is not None and end >= np.nanmax(padded(study.times + clocks.offset)):
+    if end is not None and not clocks.offset.any() and end >= np.nanmax(padded(study.times)):
         end = max(end, float(np.nanmax(saves)))
     dosed = {targets[int(at) - 1] for at in np.unique(study.events.compartment[study.events.doses])}
     parts = {
