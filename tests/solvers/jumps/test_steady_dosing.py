@@ -32,6 +32,26 @@ def test_saturable_elimination_has_a_steady_state_only_below_its_capacity():
         assert_near(result["jacobian"][at, 0, 0], peaks.imag * 1e30, 2e-5)
 
 
+def test_of_two_stable_orbits_it_finds_the_one_that_repeated_doses_reach():
+    """The doses move y up by less than 1e-4, so it ends on its own side of 0.3."""
+    starts = np.linspace(0.1, 2, 192)
+    model = one_state("k*y*(y/0.3 - 1)*(1 - y)", 1, k=1e-3)
+    model["doses"] = [{"state": "y", "amount": 1e-7, "at": 0, "every": 24, "steady": True}]
+    job = {"model": model, "time": {"end": 1}, "ensemble": {"values": {"y": starts}}}
+    result = sensemble.run(job)
+    is_solved = result["status"] == 0
+    assert is_solved[abs(starts - 0.3) > 0.02].all()
+    np.testing.assert_allclose(result["y"][is_solved, 0, 0], starts[is_solved] > 0.3, atol=1e-4)
+
+
+def test_a_very_slow_state_with_feedback_is_not_taken_to_be_steady():
+    model = {"states": {"c": 0, "y": 3}, "parameters": {"k": 1}}
+    model["equations"] = {"c": "-c", "y": "k*y*(1 - y)"}
+    result = steadily(model, [0], {"k": [1e-2, 1e-4, 1e-5]}, analysis=JACOBIAN)
+    assert not result["status"].any()
+    np.testing.assert_allclose(result["y"][:, 0, 1], 1, 1e-4)
+
+
 def test_a_baseline_an_accumulator_and_metrics():
     """With e = 0 the slow response rests from the first cycle on, but its derivative does not."""
     model = {

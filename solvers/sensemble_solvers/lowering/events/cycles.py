@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ... import limits
 from ...symbolic.graph import ZERO, Expr, reachable, walk
+from .feedback import can_grow
 
 _Terms = dict[frozenset[tuple[Expr, int]], float]
 """Products of powers, each with its coefficient."""
@@ -25,6 +27,8 @@ class Cycle(NamedTuple):
     """Each unknown, with each that can reach it."""
     is_linear: bool
     is_forced: bool
+    may_switch: bool
+    """Whether it may have several stable orbits."""
 
     @property
     def states(self) -> list[Expr]:
@@ -58,7 +62,10 @@ def find_cycle(
     reach = [reachable([y], reads.__getitem__) for y in unknowns]
     pattern = {(i, j) for i, own in enumerate(reach) for j, x in enumerate(unknowns) if x in own}
     roots = [rates[y] for y in moving]
-    return Cycle(unknowns, followers, pattern, _is_linear(roots, {*moving}), time in walk(roots))
+    is_linear = _is_linear(roots, {*moving})
+    is_tried = len(unknowns) <= limits.PERIODIC_STATES and moving == settling
+    may_switch = not is_linear and (not is_tried or can_grow({y: rates[y] for y in moving}))
+    return Cycle(unknowns, followers, pattern, is_linear, time in walk(roots), may_switch)
 
 
 def _is_linear(roots: Sequence[Expr], states: set[Expr]) -> bool:

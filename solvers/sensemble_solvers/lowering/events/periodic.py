@@ -8,6 +8,9 @@ They need not be there when y is, as for a state that starts at rest. So one cyc
 factor q by which an error shrinks. With s for the size of the step, the errors u and v of the first
 and second derivatives are then bounded by u⁺ = q u + s and v⁺ = q v + u + s, in tolerances.
 Once they are small the model stands still until the stretch ends.
+
+A step's leap beyond Φ(y) could land in the basin of another orbit. So a model that may have several
+takes plain cycles, as repeated doses would, until that leap is short.
 """
 
 import functools
@@ -37,6 +40,10 @@ _PAUSE = 8
 """Plain cycles after an H that is of no use."""
 _LEAST_SHARE = 0.1
 """Of Φ(y), that a step leaves of a positive state. Rate laws have poles below 0."""
+_SHORT_LEAP, _PATIENCE, _LONGEST_LEAP = 0.1, CYCLES // 2, 0.25
+"""In shares of a state. A longer leap waits for so many cycles, and is then cut to the last."""
+_REACH = 0.7
+"""In the same shares: how far one H serves for leaps that are cut."""
 _abs = functools.partial(apply, "abs")
 
 
@@ -90,13 +97,14 @@ class Shooting:
             apply("maximum", _abs(end), _abs(base)) + self._frame.atol(y) / self._frame.rtol
             for y, end, base in zip(unknowns, ends, bases, strict=True)
         ]
-        nexts = self._newton(ends, has_matrix)
+        nexts, is_cut = self._newton(ends, scales, has_matrix)
         steps = zip(nexts, bases, scales, strict=True)
         step = largest(_abs(new - base) / scale for new, base, scale in steps) / self._rtol
 
         near = _NEAR * self._share / self._rtol
         is_known = now.has_matrix & (self._is_linear | (now.distance + step <= near))
         is_slow = (now.cycles > 0) & (step > _SLOW * now.last_step)
+        is_slow &= ~(is_cut & (now.distance * self._rtol < _REACH))
         is_wanted = self._is_linear | is_slow | (_NEAR * step <= near)
         restarts = is_plain & ~is_known & is_wanted & (now.pause <= 0)
         advances = is_measure | (is_plain & ~restarts)
@@ -104,8 +112,9 @@ class Shooting:
         first, second = ((factor + drift) * x + step for x in (now.first_error, now.second_error))
         second += now.first_error
         enough = _ENOUGH * apply("pow", 2, now.stalls)
-        is_steady = is_plain & is_known & ((second if self._has_wrt else step) <= enough)
-        stalls = is_plain & is_known & (step > 0.5 * now.last_step) & (4 * step > enough)
+        is_close = is_plain & is_known & ~is_cut
+        is_steady = is_close & ((second if self._has_wrt else step) <= enough)
+        stalls = is_close & (step > 0.5 * now.last_step) & (4 * step > enough)
         after = _Progress(
             now.cycles + 1,
             where(advances, 0, now.stage + 1),
@@ -140,13 +149,23 @@ class Shooting:
         left = zip(pushes, back, self._sizes, strict=True)
         return _SAFETY * largest(_abs(push - x) / size for push, x, size in left)
 
-    def _newton(self, ends: Sequence[Expr], has_matrix: Expr) -> list[Expr]:
+    def _newton(
+        self, ends: Sequence[Expr], scales: Sequence[Expr], has_matrix: Expr
+    ) -> tuple[list[Expr], Expr]:
+        """With whether the step was cut short."""
         gaps = [end - base for end, base in zip(ends, self._bases, strict=True)]
-        found = []
-        for end, base, step in zip(ends, self._bases, self.matrix.times(gaps), strict=True):
+        steps, found, is_cut = self.matrix.times(gaps), [], ZERO
+        if self._cycle.may_switch:
+            leaps = [step - gap for step, gap in zip(steps, gaps, strict=True)]
+            size = largest(_abs(leap) / scale for leap, scale in zip(leaps, scales, strict=True))
+            is_late = self._now.cycles >= _PATIENCE
+            is_cut = has_matrix & (size > where(is_late, _LONGEST_LEAP, _SHORT_LEAP))
+            share = stop_gradient(where(is_cut, is_late * _LONGEST_LEAP / size, 1))
+            steps = [gap + share * leap for gap, leap in zip(gaps, leaps, strict=True)]
+        for end, base, step in zip(ends, self._bases, steps, strict=True):
             new = where(has_matrix, base + step, end)
             if not self._cycle.is_linear:
                 lack = apply("maximum", _LEAST_SHARE * end - new, 0)
                 new += stop_gradient(where(end > 0, lack, 0))
             found.append(new)
-        return found
+        return found, is_cut
