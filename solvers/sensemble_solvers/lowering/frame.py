@@ -107,6 +107,10 @@ class Frame:
     def slack_at(self, time: Expr) -> Expr:
         return self.rounding * apply("maximum", apply("abs", time), apply("abs", self.start))
 
+    def ties_at(self, time: Expr) -> Expr:
+        """How far the clock moves through all the rows that a subject has at one time."""
+        return self.setting("ties") * apply("maximum", apply("abs", time), self.setting("scale"))
+
     def timed(self, timer: Expr, changes: Mapping[Expr, Expr], moment: Expr) -> Action:
         return Action(timer <= self.direction * TIME + self.slack, changes, moment, timer)
 

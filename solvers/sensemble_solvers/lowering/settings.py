@@ -71,7 +71,7 @@ def lower_settings(
         pack_timeline(packer, listed, outline.dosed_states, dtype, ROUNDING[dtype])
 
     values = {"start": schedule.first, "direction": schedule.direction, "rounding": ROUNDING[dtype]}
-    values["first time"] = schedule.start
+    values |= {"first time": schedule.start, "ties": 0, "scale": 0}
     for at, dose in enumerate(dose for dose in model.doses if not is_on_timeline(dose)):
         values |= {f"series {at} {part}": getattr(dose, part) for part in DOSE_PARTS}
     values |= {f"event {at}": event.at for at, event in enumerate(model.events)}  # type: ignore[misc]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sensemble
+from tests.dosing import rows
 from tests.jobs import TIGHT, one_state
 
 ORAL = {
@@ -117,6 +118,37 @@ def test_other_kinds_of_equation(parts):
     result = sensemble.run(job | {"analysis": {"kind": "jacobian"}})
     np.testing.assert_allclose(result["y"].ravel(), [2, np.pi / 2], 1e-7)
     np.testing.assert_allclose(result["jacobian"].ravel(), [1, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("compartments", [{}, {"y": {"bioavailability": 1}}], ids=["plain", "F"])
+def test_a_dose_at_a_windows_start_or_at_an_event_however_it_is_written(compartments):
+    """Each subject has 1 every 12 hours. The last has its V doubled with the second dose."""
+    records = rows("""
+        ID TIME AMT II ADDL V
+        1 0 1 12 2 1
+        1 30 . . . .
+        2 0 . . . 1
+        2 0 1 12 2 .
+        2 12 . . . .
+        2 30 . . . .
+        3 0 1 . . 1
+        3 12 . . . .
+        3 12 1 . . .
+        3 24 1 . . .
+        3 30 . . . .
+        4 0 1 . . 1
+        4 12 1 12 1 2
+        4 30 . . . .
+    """)
+    metrics = {"low": {"min": "y"}, "trough": {"min": "y", "from": 12}, "top": {"max": "y/V"}}
+    model = {"states": {"y": 0, "seen": 0}, "equations": {"y": "-y/20", "seen": 0}}
+    model |= {"metrics": metrics, "compartments": compartments}
+    model["events"] = [{"at": 24, "set": {"seen": "y"}}]
+    records["covariates"] = "previous"
+    result = sensemble.run({"model": model, "records": records, "outputs": [*metrics, "seen"]})
+    q = np.exp(-0.6)
+    wanted = [[q, q + q * q, top, 1 + q + q * q] for top in [1 + q + q * q] * 3 + [1]]
+    np.testing.assert_allclose(result["y_final"], wanted, 1e-5)
 
 
 def test_a_repeated_event(way):

@@ -9,7 +9,7 @@ slopes s are states of their own, under the control of the error:
     ds/dt = (∂f/∂y) s + ∂f/∂t,    s⁺ = s⁻ + f⁺ - f⁻.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...symbolic.derivatives import is_steep, tangents
@@ -74,6 +74,10 @@ class Extremes:
         }
         self._has_begun, self._is_solving = frame.variable(ZERO), ZERO
         self._waits = [frame.counter(e.last > frame.start if e.last else ONE) for e in extremes]
+        self._opened = [frame.variable(ZERO) for _ in extremes]
+        """The time until which each window is still opening."""
+        self._is_midway = [frame.variable(ZERO) for _ in extremes]
+        """Whether the last jump left a step in time of the measured expression still to come."""
         self.turns: list[Switch] = []
         self._comparisons: list[Expr] = []
         self._is_comparing = ZERO
@@ -104,9 +108,10 @@ class Extremes:
         """A window closes before all else at its instant, and opens after all else."""
         frame, closings, openings = self._frame, [], []
         start = frame.time if frame.own_time else frame.start
-        for each, waits in zip(self._extremes, self._waits, strict=True):
+        for each, waits, opened in zip(self._extremes, self._waits, self._opened, strict=True):
             first = each.first or frame.start
             changes = each.noted(each.measured, frame.time) | {each.window: ONE, waits: ZERO}
+            changes[opened] = frame.time + 2 * frame.ties_at(TIME)
             timer = where(waits, apply("maximum", first, frame.start), NEVER)
             is_in_time = first >= start - (frame.slack if frame.own_time else 0)
             openings.append(frame.scheduled(timer, changes, where(is_in_time, first, 0)))
@@ -119,25 +124,36 @@ class Extremes:
     def before_jump(self, after: dict[Expr, Expr]) -> None:
         """A rate that reads a metric compares it with the record. That jump must not renew it."""
         self._is_comparing = any_of(has_changed(x, after[x]) for x in self._comparisons)
-        for each in self._extremes:
-            beats = (
-                self._counts(each) & ~self._is_comparing & _beats(each, each.measured, each.record)
-            )
+        for each, is_midway in zip(self._extremes, self._is_midway, strict=True):
+            beats = self._counts(each) & ~self._is_comparing & ~is_midway
+            beats &= _beats(each, each.measured, each.record)
             for state, value in each.noted(each.measured, self._frame.time).items():
                 after[state] = where(beats, value, after[state])
         after[self._has_begun] = ONE
 
-    def after_jump(self, after: dict[Expr, Expr], afterwards: Substitution) -> None:
-        """Once the model's own switches have followed."""
+    def after_jump(
+        self, after: dict[Expr, Expr], afterwards: Substitution, steps: Mapping[Expr, Expr]
+    ) -> None:
+        """Once the model's own switches have followed. `steps` says if each timed one is due.
+
+        A dose and a step of an input at one instant are one change. So are the rows at one time,
+        for a window that opens among them.
+        """
         rates = self._dynamics.by_state(self._dynamics.rates)
         for y, slope in self._slopes.items():
             (new,) = afterwards([rates[y]])
             changed = slope if new is rates[y] else slope + (new - rates[y])
             after[slope] = where(self._has_begun & self._frame.is_live, changed, new)
             afterwards.replace(slope, after[slope])
-        for each in self._extremes:
-            value, counts = afterwards([each.measured, self._counts(each)])
-            beats = counts & ~self._is_comparing & _beats(each, value, after[each.record])
+        for each, opened, is_midway in zip(
+            self._extremes, self._opened, self._is_midway, strict=True
+        ):
+            has_more = any_of(steps[x] for x in walk([each.measured]) if x in steps)
+            value, counts, has_more = afterwards([each.measured, self._counts(each), has_more])
+            afterwards.replace(is_midway, has_more)
+            is_opening = (self._frame.time <= opened) & has_changed(each.measured, value)
+            beats = counts & ~self._is_comparing & ~has_more
+            beats &= is_opening | _beats(each, value, after[each.record])
             for state, new in each.noted(value, *afterwards([self._frame.time])).items():
                 afterwards.replace(state, where(beats, new, after[state]))
 

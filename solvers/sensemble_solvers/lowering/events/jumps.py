@@ -138,7 +138,7 @@ def lower_jumps(
     afterwards = Substitution(after)
     _settle(after, afterwards, [switch for switch in latches.switches if switch not in turns])
     if extremes:
-        extremes.after_jump(after, afterwards)
+        extremes.after_jump(after, afterwards, {s.variable: changes[s].due for s in timed})
         _settle(after, afterwards, turns)
     is_scheduled = any_of(action.due for action in scheduled)
     if is_midway is not ZERO:

@@ -13,7 +13,7 @@ from ...symbolic.graph import ZERO, Expr
 from ..curves import Stretch, TablePacker
 from ..frame import Frame
 
-_KEY = "timetable"
+_KEY, _ROWS = "timetable", "rows"
 
 
 class Regimen(NamedTuple):
@@ -58,10 +58,10 @@ class Timetable:
     def next_clock(self) -> Expr:
         return self._stretch.upper_edge(self.passed)
 
-    @property
-    def ties(self) -> tuple[Expr, Expr]:
-        """The share of the clock that passes all rows at one time, and the least clock for it."""
-        return self._frame.setting(f"{_KEY} ties"), self._frame.setting(f"{_KEY} scale")
+    def has_row_at(self, clock: Expr) -> Expr:
+        """Of any kind. It needs `pack_rows`."""
+        rows, ties = Stretch(self._frame, _ROWS), self._frame.ties_at(clock)
+        return rows.upper_edge(rows.cell(clock - ties)) <= clock + ties
 
     def entry(self, place: Expr) -> Entry:
         return Entry(*(self._stretch.column(at, place) for at in range(len(Entry._fields))))
@@ -76,14 +76,15 @@ def run_in_length(span: Any) -> Any:
     return 2.0 ** np.ceil(np.log2(np.where(span > 0, span, 1)))
 
 
-def pack_timetable(
-    packer: TablePacker, clocks: Any, columns: Any, ties: float, scale: float
-) -> None:
+def pack_timetable(packer: TablePacker, clocks: Any, columns: Any) -> None:
     packer.add(_KEY, clocks, [np.column_stack([columns, columns[:, -1]]).ravel()])
-    packer.settings |= {f"{_KEY} ties": ties, f"{_KEY} scale": scale}
+
+
+def pack_rows(packer: TablePacker, clocks: Any) -> None:
+    packer.add(_ROWS, clocks, [])
 
 
 def pack_run_in(packer: TablePacker, first: float, start: float) -> None:
     """For a model's own steady doses: a run-in from the clock `first` to the start."""
     entries = [Entry(start, 0, starts_anew=1, run_in=start - first), Entry(start, 0)]
-    pack_timetable(packer, np.array([first, start]), np.array(entries, float).T, 0, 0)
+    pack_timetable(packer, np.array([first, start]), np.array(entries, float).T)

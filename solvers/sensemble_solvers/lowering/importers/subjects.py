@@ -8,7 +8,7 @@ import numpy as np
 from ...spec import Job
 from ..curves import TablePacker
 from ..events.doses import is_on_timeline, pack_timeline
-from ..events.timetable import Regimen, pack_timetable
+from ..events.timetable import Regimen, pack_rows, pack_timetable
 from ..schedule import ROUNDING
 from .clocks import Clocks
 from .dosing import single_doses, timetables
@@ -54,9 +54,13 @@ class Subjects:
         settings = []
         for rows in study.rows:
             packer.settings = {}
-            if regimen:
+            if regimen or job.model.metrics:
                 ties = (clocks.moves[rows].max() + 1) * clocks.share
-                pack_timetable(packer, *next(tables), ties, clocks.scale[rows[0]])
+                packer.settings = {"ties": ties, "scale": clocks.scale[rows[0]]}
+            if regimen:
+                pack_timetable(packer, *next(tables))
+                if job.model.events:
+                    pack_rows(packer, clocks.at[rows])
             elif dosed:
                 own = single_doses(study, clocks, rows, self.states)
                 pack_timeline(packer, [*shared, *own], dosed, dtype, ROUNDING[dtype])

@@ -251,9 +251,11 @@ class RegimenActions:
 
     def _delay(self, row: Expr, first: Expr, time: Expr) -> Expr:
         """An additional dose comes after the rows at its time, and a lagged one before them."""
-        share, scale = self._table.ties
-        tie = share * apply("maximum", apply("abs", time), scale)
-        return where(_equal(first, self._table.entry(row).time) & (time > first), tie, 0)
+        waits = _equal(first, self._table.entry(row).time) & (time > first)
+        if self._outline.events:  # They come after a dose, unless a row must come before it.
+            own = self._frame.own_time
+            waits &= self._table.has_row_at(time + own.anchor if own else time)
+        return where(waits, self._frame.ties_at(time), 0)
 
     def _of_row(self, source: Source, field: str) -> Expr:
         if "state" in (value := self._scope.parse(source, field)).kinds:
