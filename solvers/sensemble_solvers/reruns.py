@@ -24,7 +24,7 @@ from .result import Route
 from .routing import DEFAULT_PLACE
 from .spec import Job
 from .spec.base import Spec
-from .spec.sources import PetabFiles
+from .spec.sources import PetabFiles, index_columns
 from .spec.table_file import TableFile
 
 _KINDS = ("solve", "jacobian", "gradient", "vjp")
@@ -106,7 +106,8 @@ def _records(records: dict[str, Any], folder: Path | None) -> tuple[dict[str, An
     if pandas and type(rows) is pandas.DataFrame:
         if rows.size * 8 > _MOST_BYTES_WITH_RECORDS:
             raise OverflowError
-        records["rows"] = [*rows.columns], rows.to_numpy(object).T.tolist(), pandas.DataFrame
+        cells = rows.to_numpy(object).T.tolist()
+        records["rows"] = [*rows.columns], cells, index_columns(rows), pandas.DataFrame
     if (file := records.get("file")) is None:
         return records, None
     options = _fields(file) if isinstance(file, dict | TableFile) else {"path": file}

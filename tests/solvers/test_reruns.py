@@ -238,3 +238,13 @@ def test_no_bit_depends_on_the_lanes_or_on_what_ran_before(monkeypatch, mode, me
         if hasattr(launcher._workspace, "_memory"):
             launcher._workspace._memory[: 1 << 20] = 255  # NaN, and -1.
         assert_same_arrays(run(rows), {n: a if n == "t" else a[rows] for n, a in whole.items()})
+
+
+def test_the_ids_in_a_dataframes_index_count():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"TIME": [0, 1, 2, 3], "AMT": [5, 0, 7, 0]})
+    job = {"model": {"states": {"y": 0}, "equations": {"y": 0}}, "records": {"rows": frame}}
+    for ids, wanted in [([1, 1, 2, 2], [5, 7]), ([1, 1, 1, 1], [5, 12])]:
+        frame.index = pandas.Index(ids, name="ID")
+        for _ in range(3):
+            assert sensemble.run(job)["y"].ravel().tolist() == wanted

@@ -12,9 +12,16 @@ from .base import Spec, chosen_by, refusal
 from .table_file import File
 
 
+def index_columns(frame: Any) -> dict[str, list[Any]]:
+    """The ID or the TIME that a DataFrame has only in its index."""
+    names = getattr(getattr(frame, "index", None), "names", ())
+    wanted = {"ID", "TIME"} - {str(name).upper() for name in getattr(frame, "columns", ())}
+    return {n: frame.index.get_level_values(n).tolist() for n in names if str(n).upper() in wanted}
+
+
 def _as_columns(rows: Any) -> dict[str, list[Any]]:
     if hasattr(rows, "to_dict"):
-        rows = rows.to_dict("list")
+        rows = rows.to_dict("list") | index_columns(rows)
     if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
         names = {name: None for row in rows for name in row}
         rows = {name: [row.get(name) for row in rows] for name in names}

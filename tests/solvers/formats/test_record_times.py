@@ -50,6 +50,14 @@ def test_dates_that_can_be_read_in_two_ways(dates, words):
 
 
 @pytest.mark.parametrize(
+    ("times", "count"), [([0, 25, 49], 1), ([0, 1, 2], 1), ([830, 1430, 900], 1), ([8, 14.5, 9], 0)]
+)
+def test_a_time_beside_dates_that_may_be_no_time_of_day(times, count):
+    found = study(TIME=times, DATE=["2024-03-01", "2024-04-02", "2024-05-03"])
+    assert ["hours into the day" in text for text in found.warnings] == [True] * count
+
+
+@pytest.mark.parametrize(
     ("dates", "words"),
     [
         (["1/2/24", "13/2/24"], "row 2: DATE is '13/2/24'.* DAT1 for day/month/year"),

@@ -60,10 +60,18 @@ def read_times(
     dated = [name for name in DATE_COLUMNS if name in headers and any(table.cells(headers[name]))]
     if dated[1:]:
         raise table.error(f"{dated[0]} and {dated[1]} both give dates. Keep one.")
+    is_of_day = has_clock or times.max() <= 24
     times, warnings = times - times[firsts] if has_clock or dated else times, []
     if dated:
         dates = _Dates(table, dated[0], table.cells(headers[dated[0]]), firsts)
-        times, warnings = times + 24 * dates.days, dates.doubts(order, is_first)
+        warnings = dates.doubts(order, is_first)
+        leaps = np.diff(times[order])[(np.diff(dates.days[order]) != 0) & ~is_first[1:]]
+        if not is_of_day or (not has_clock and len(leaps) and (leaps > 0).all()):
+            warnings.append(
+                f"records: TIME is read as hours into the day that {dated[0]} gives. If it counts"
+                f" from the first row, remove {dated[0]}. If not, write it as 14:30."
+            )
+        times = times + 24 * dates.days
     if (falls := (np.diff(times[order]) < 0) & ~is_first[1:]).any():
         before, row = order[falls.argmax() :][:2]
         remedy = "Sort its rows, or begin a new occasion with EVID 3 or 4."
