@@ -177,3 +177,17 @@ def test_a_sum_of_nonlinear_solutions_earns_a_warning():
 def test_float32_is_refused():
     with pytest.raises(sensemble.JobError, match="needs float64"):
         steadily(one_state("-y", 0), [1], solver={"dtype": "float32"})
+
+
+@pytest.mark.slow
+def test_the_curve_of_a_fit_begins_at_the_steady_dose():
+    def level(t):
+        return 100 * np.exp(-0.1 * (np.array(t) - 8)) / -np.expm1(-2.4)
+
+    records = [{"TIME": 8, "AMT": 100, "SS": 1, "II": 24}]
+    records += [{"TIME": t, "DV": level(t)} for t in (9, 15, 30)]
+    job = {"model": one_state("-k*y", 0, k=0.2), "records": {"rows": records}}
+    result = sensemble.run(job | {"analysis": {"kind": "fit", "loss": {"sum": "(y - DV)^2"}}})
+    (curve,) = result.curves
+    assert (curve["t"][0], curve["t"][-1]) == (8, 30)
+    np.testing.assert_allclose(curve["y"], level(curve["t"]), 1e-4)

@@ -40,16 +40,21 @@ def curves_of(tasks: Iterator[tuple[int, Task]], result: Result) -> list[dict[st
 
 
 def _of_one_solve(task: Task, result: Result) -> _Curves:
-    shown, save = task.times(slice(0, 1)).ravel(), task.schedule.save.ravel()
-    # Records with several occasions have a clock of their own.
-    if len(save) > _POINTS or task.equations.end or not np.allclose(shown, save, equal_nan=True):
+    save, start, offset = task.schedule.save.ravel(), task.schedule.start, 0
+    if len(save) > _POINTS or task.equations.end or np.isnan(save).all():
         return
-    t = _between(np.append(save, task.schedule.start))
+    if occasions := task.schedule.occasions:  # A curve needs all its times in one of them.
+        begins, offsets, times = (each[0][np.isfinite(occasions.offsets[0])] for each in occasions)
+        first, last = np.searchsorted(begins[1:], [np.nanmin(save), np.nanmax(save)], "right")
+        if first != last:
+            return
+        start, offset = times[first] + offsets[first], offsets[first]
+    t = _between(np.append(save, start))
     task = _saved_at(task, t[None] if task.schedule.save.ndim == 2 else t)
     y = _solved(task if task.problem.objective else replace(task, data=[]), result)
     values = compared(task, y)["fitted"] if observations_of(task).series else y
     for series in range(len(result.labels.series or result.labels.output)):
-        yield series, t, values[0, :, series]
+        yield series, t - offset, values[0, :, series]
 
 
 def _of_experiments(task: Task, result: Result) -> _Curves:
