@@ -32,6 +32,26 @@ def test_saturable_elimination_has_a_steady_state_only_below_its_capacity():
         assert_near(result["jacobian"][at, 0, 0], peaks.imag * 1e30, 2e-5)
 
 
+def test_of_two_stable_orbits_it_finds_the_one_that_repeated_doses_reach():
+    """The doses move y up by less than 1e-4, so it ends on its own side of 0.3."""
+    starts = np.linspace(0.1, 2, 192)
+    model = one_state("k*y*(y/0.3 - 1)*(1 - y)", 1, k=1e-3)
+    model["doses"] = [{"state": "y", "amount": 1e-7, "at": 0, "every": 24, "steady": True}]
+    job = {"model": model, "time": {"end": 1}, "ensemble": {"values": {"y": starts}}}
+    result = sensemble.run(job)
+    is_solved = result["status"] == 0
+    assert is_solved[abs(starts - 0.3) > 0.02].all()
+    np.testing.assert_allclose(result["y"][is_solved, 0, 0], starts[is_solved] > 0.3, atol=1e-4)
+
+
+def test_a_very_slow_state_with_feedback_is_not_taken_to_be_steady():
+    model = {"states": {"c": 0, "y": 3}, "parameters": {"k": 1}}
+    model["equations"] = {"c": "-c", "y": "k*y*(1 - y)"}
+    result = steadily(model, [0], {"k": [1e-2, 1e-4, 1e-5]}, analysis=JACOBIAN)
+    assert not result["status"].any()
+    np.testing.assert_allclose(result["y"][:, 0, 1], 1, 1e-4)
+
+
 def test_a_baseline_an_accumulator_and_metrics():
     """With e = 0 the slow response rests from the first cycle on, but its derivative does not."""
     model = {
@@ -157,3 +177,17 @@ def test_a_sum_of_nonlinear_solutions_earns_a_warning():
 def test_float32_is_refused():
     with pytest.raises(sensemble.JobError, match="needs float64"):
         steadily(one_state("-y", 0), [1], solver={"dtype": "float32"})
+
+
+@pytest.mark.slow
+def test_the_curve_of_a_fit_begins_at_the_steady_dose():
+    def level(t):
+        return 100 * np.exp(-0.1 * (np.array(t) - 8)) / -np.expm1(-2.4)
+
+    records = [{"TIME": 8, "AMT": 100, "SS": 1, "II": 24}]
+    records += [{"TIME": t, "DV": level(t)} for t in (9, 15, 30)]
+    job = {"model": one_state("-k*y", 0, k=0.2), "records": {"rows": records}}
+    result = sensemble.run(job | {"analysis": {"kind": "fit", "loss": {"sum": "(y - DV)^2"}}})
+    (curve,) = result.curves
+    assert (curve["t"][0], curve["t"][-1]) == (8, 30)
+    np.testing.assert_allclose(curve["y"], level(curve["t"]), 1e-4)
