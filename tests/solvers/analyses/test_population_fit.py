@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
+from scipy.optimize import minimize_scalar
 
 import sensemble
 from benchmarks.population_models import THEOPHYLLINE
@@ -107,6 +108,81 @@ def test_a_linear_model_has_the_exact_estimates_and_errors(engine):
     eta = between / of_means * (means - values.mean())
     np.testing.assert_allclose(result["eta"].ravel(), eta, atol=1e-3)
     assert result["shrinkage"].item() == pytest.approx(1 - eta.std(ddof=1) / between**0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("unit", "starts"), [(1, {"mu": 1e-9}), (1, {"sd": 0}), (1e6, {}), (1e-4, {})]
+)
+def test_starts_of_the_wrong_size(unit, starts):
+    values, floor = unit * layout(), 0.1 * unit
+    job = intercepts(values, observation={"mean": "y", "sd": "sqrt(sd^2 + floor^2)"})
+    job["model"] = one_state(0, "mu + eta", **{"mu": 1, "sd": 1, "eta": 0, "floor": floor} | starts)
+    job["analysis"]["wrt"] = ["mu", "sd"]
+    result, within = sensemble.run(job), values.var(axis=1, ddof=1).mean()
+    sd = np.sqrt(within - floor**2)
+    np.testing.assert_allclose(result["theta"], [values.mean(), sd], 5e-4)
+    errors = [values.mean(axis=1).std() / 30**0.5, within / sd / 180**0.5]
+    np.testing.assert_allclose(result["theta_error"], errors, 6e-3)
+    assert not result.warnings
+
+
+def test_too_few_subjects_for_the_sandwich():
+    job = intercepts(layout(1), fixed=["eta"])
+    job["analysis"] |= {"errors": "sandwich", "wrt": ["mu"]}
+    result = sensemble.run(job)
+    assert result["theta_error"].item() == pytest.approx((1 + 1 / 4) ** 0.5, 3e-3)
+    assert "are the Hessian's" in result.warnings[0]
+
+
+def test_laplace_has_a_floor_under_a_flat_mode_and_says_so():
+    """Each mode is at 0, where the curvature is 1 + (slope² - 2 DV) ω times the prior's."""
+    values = np.array([0.575, 0.575, 0.225, -0.875])
+    job = intercepts(np.c_[values, 0 * values], random={"eta": 0.5})
+    job["population"]["observation"] = {"mean": "where(t == 0, eta^2, slope*eta)", "sd": 1}
+    job["model"] = one_state(0, 0, slope=0.5, eta=0)
+    job["analysis"] |= {"approximation": "laplace", "bounds": {"slope": [0.5, 0.5]}}
+
+    def shares(omega):
+        plain = 1 + (0.25 - 2 * values) * omega
+        return values**2 + np.log(np.where(plain < 0.25, 0.125 + 2 * plain**2, plain))
+
+    best = minimize_scalar(lambda omega: shares(omega).sum(), bounds=(0.5, 1.1))
+    result = sensemble.run(job)
+    assert result["objective"] == pytest.approx(best.fun, abs=1e-3)
+    np.testing.assert_allclose(result["loss"], shares(result["omega"].item()), atol=1e-6)
+    assert "2 of 4 subjects (ID 0, 1) the likelihood is so flat" in result.warnings[0]
+
+    job["model"]["parameters"]["slope"], job["analysis"]["bounds"] = 0, {"slope": [0, 0]}
+    assert "no variation" in " ".join(sensemble.run(job).warnings)
+
+
+def decays(dose, **solver):
+    """The logarithms are linear in eta. The job, the times, and DV less the dose's logarithm."""
+    rng, times, rows = np.random.default_rng(0), np.array([1, 5, 10, 12]), []
+    logs = -times * rng.normal(1, 0.05, (12, 1)) + rng.normal(0, 0.1, (12, 4))
+    for at, own in enumerate(logs + np.log(dose)):
+        rows.append({"ID": at, "TIME": 0, "AMT": dose})
+        rows += [{"ID": at, "TIME": t, "DV": y} for t, y in zip(times, own, strict=True)]
+    job = intercepts([], observation={"mean": "log(y)", "sd": "sd"}, random={"eta": 0.003})
+    model = one_state("-(k + eta)*y", 0, k=1, sd=0.1, eta=0)
+    return job | {"model": model, "records": {"rows": rows}, "solver": solver}, times, logs
+
+
+def test_doses_in_moles():
+    job, times, logs = decays(1e-9)
+    result = sensemble.run(job)
+    k, sd = result["theta"]
+    covariance, left = (
+        result["omega"] * np.outer(times, times) + sd**2 * np.eye(4),
+        logs + k * times,
+    )
+    wanted = np.vecdot(left, left @ np.linalg.inv(covariance)) + np.linalg.slogdet(covariance)[1]
+    np.testing.assert_allclose(result["loss"], wanted, atol=1e-3)
+    assert not result.warnings
+
+
+def test_a_tolerance_that_moves_the_objective_is_named():
+    assert "solver's error moves" in sensemble.run(decays(1, atol=1e-5)[0]).warnings[-1]
 
 
 def test_the_sandwich_follows_the_scatter_of_the_subjects():

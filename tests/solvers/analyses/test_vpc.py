@@ -9,7 +9,7 @@ import sensemble
 from sensemble_solvers.analyses.simulation import bins, vpc
 from sensemble_solvers.reports.layout import as_text
 from sensemble_solvers.reports.summary import summary
-from tests.jobs import assert_same_arrays
+from tests.jobs import assert_same_arrays, one_state
 from tests.populations import SPREAD, TIMES, level, population, study
 
 STUDIES = 4000
@@ -40,6 +40,18 @@ def test_the_intervals_are_those_of_order_statistics():
     assert_allclose(result["observed_quantiles"], np.quantile(seen(rows), [0.1, 0.5, 0.95], 0).T)
     assert_order_statistics(result, level(10), SPREAD, 0.8)
     assert (result["status_counts"][0], result.warnings) == (21 * STUDIES, [])
+
+
+def test_a_logarithm_of_moles_with_an_empty_row_before_the_dose():
+    rows = [{"TIME": 0}, {"TIME": 1, "AMT": 1e-11}, {"TIME": 2, "DV": -26}, {"TIME": 6, "DV": -30}]
+    job = {
+        "model": one_state("-(1 + eta)*y", 0, eta=0),
+        "records": {"rows": rows},
+        "population": {"random": {"eta": 1e-12}, "observation": {"mean": "log(y)", "sd": 1e-6}},
+        "analysis": {"kind": "vpc", "bins": 2},
+    }
+    result = sensemble.run(job)
+    assert_allclose(result["simulated_quantiles"][:, 1], np.log(1e-11) - [1, 5], atol=1e-3)
 
 
 def test_each_stratum_has_its_own_check():

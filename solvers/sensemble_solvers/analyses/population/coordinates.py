@@ -64,5 +64,11 @@ class Coordinates:
         half[np.arange(len(rows)), rows] = root.T[columns] * self.stretch(place)[self.count :, None]
         return half + half.swapaxes(1, 2)
 
+    def with_theta(self, place: Any, at: int, value: float) -> Any:
+        """That of one θ changes, as far as its bounds allow."""
+        moved = place.copy()
+        moved[at] = self._place_of(np.full(self.count, value))[at]
+        return np.clip(np.where(np.isnan(moved), place, moved), self.low, self.high)
+
     def _place_of(self, theta: Any) -> Any:
         return np.where(self._region.is_log, np.log(theta), np.arcsinh(theta / self._unit))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..fit.descent import Termination
+from .escapes import mirrored, off_zero
 from .objective import NoSubjectsError, Objective, Point
 from .search import LEAST_GAIN, NEGLIGIBLE_GAIN, Search, promise
 from .uncertainty import Uncertainty, uncertainty
@@ -62,21 +63,8 @@ def _settled(
         point, ending = search.run(objective, point, least_gain)
         if ending == Termination.ITERATION_LIMIT:
             return point, ending
-        if not (better := objective.with_better_modes(point, rows) or _mirrored(objective, point)):
+        better = objective.with_better_modes(point, rows) or mirrored(objective, point)
+        if not (better := better or off_zero(objective, point)):
             return point, ending
         point, search.curvature = better, None
     return point, Termination.STALLED
-
-
-def _mirrored(objective: Objective, point: Point) -> Point | None:
-    """A parameter that only counts squared, as one under sd may, keeps the sign of its start."""
-    coordinates = objective.coordinates
-    signs = np.sign(coordinates.theta(point.place) * coordinates.theta(coordinates.start))
-    for at in np.flatnonzero(signs < 0):
-        place = point.place.copy()
-        place[at] *= -1
-        if coordinates.low[at] <= place[at] <= coordinates.high[at]:
-            found = objective.near(point, place, is_predicted=False)
-            if found and abs(found.objective - point.objective) < NEGLIGIBLE_GAIN:
-                return found
-    return None

@@ -13,6 +13,7 @@ from .estimation import Estimate
 from .objective import Objective
 from .residuals import MOST_DECORRELATED
 
+_MOST_ERROR = 0.02
 _NO_LIKELIHOOD = (
     "have a likelihood, or a derivative of it, that is not finite",
     "Look for a measurement whose sd is 0, as before the first dose under a proportional error, or"
@@ -35,6 +36,16 @@ def of_subjects(ids: Sequence[Any], status: Any, counts: Any) -> list[str]:
         most = f"over {MOST_DECORRELATED:,} measurements"
         warnings.append(f"cwres is NaN for {_subjects(ids, is_long)}, which have {most}.")
     return warnings
+
+
+def of_tolerance(shifts: Any) -> list[str]:
+    """`shifts` are what tighter tolerances add to each subject's share of the objective."""
+    if (error := float(np.sqrt(np.nansum(shifts**2) + np.nansum(shifts) ** 2))) < _MOST_ERROR:
+        return []
+    return [
+        f"The solver's error moves the objective by about {error:.2g}. Tighten solver.rtol, or set"
+        " solver.atol far below the least value of a state that matters."
+    ]
 
 
 def of_estimate(found: Estimate, objective: Objective, labels: Labels, errors: str) -> list[str]:
@@ -62,6 +73,13 @@ def of_estimate(found: Estimate, objective: Objective, labels: Labels, errors: s
             " The approximation and the standard errors are poor there. Try a smooth model, such"
             " as transit compartments."
         )
+    if point.shares.is_flat.any():
+        warnings.append(
+            f"For {_subjects(ids, point.rows[point.shares.is_flat])} the likelihood is so flat at"
+            " the most probable eta that Laplace's approximation breaks down. Their curvature was"
+            " raised, and the estimates may be biased. Compare with FOCE if nothing is censored,"
+            " or use fewer random effects."
+        )
     if doubts.is_bound.any():
         held = doubts.is_bound & (coordinates.low < coordinates.high)
         warnings += [
@@ -78,9 +96,16 @@ def of_estimate(found: Estimate, objective: Objective, labels: Labels, errors: s
     if doubts.is_open.any():
         warnings.append(
             f"The data do not determine {some_of(names[doubts.is_open])}: near the estimate a"
-            " change has no effect, or is made up for by the rest. Fix one of them, or add data."
+            " change has no effect, or is made up for by the rest. Fix one of them, add data, or"
+            " start from other values."
         )
-    if errors != "none" and np.isnan(doubts.covariance).all():
+    if doubts.lacks_scatter:
+        warnings.append(
+            "The standard errors are the Hessian's. The sandwich needs more subjects than"
+            " estimates, and no estimate of an sd at 0."
+        )
+    is_asked = errors != "none" and found.ending != Termination.ITERATION_LIMIT
+    if is_asked and np.isnan(doubts.covariance).all():
         warnings.append(
             "There are no standard errors: the estimate is not a minimum of a smooth objective, or"
             " a subject fails right beside it. Start again from other values."

@@ -23,6 +23,7 @@ from ..fit import Fit
 from ..fit.descent import Termination
 from ..fit.region import region_of, require_starts_on_their_scales
 from ..fit.solves import Solves
+from ..observed import in_units_of_records, require_one_measurement
 from ..protocol import Analysis, Arrays, Shapes, with_kernel
 from ..selection import select, starts_of, table_of
 from ..tally import Tally, tally
@@ -31,7 +32,7 @@ from .coordinates import Coordinates
 from .estimation import Estimate, estimate
 from .measurements import measurements_of
 from .objective import NoSubjectsError, Objective
-from .predictions import Predictions, with_kernel_for
+from .predictions import Predictions, tightened, with_kernel_for
 from .residuals import weighted_residuals
 
 _MOST_ITERATIONS, _USUAL_SOLVES = 500, 150
@@ -69,9 +70,11 @@ class PopulationFit(Analysis):
         if len(inside) > _MOST_WRT:
             reason = f"it has {len(inside):,} entries, and the limit is {_MOST_WRT}. Fit fewer."
             raise JobError("analysis.wrt", reason)
-        return with_second_derivatives(with_kernel_for(task, (*inside.values(), *random)))
+        task = with_kernel_for(in_units_of_records(task), (*inside.values(), *random))
+        return with_second_derivatives(task)
 
     def check(self) -> None:
+        require_one_measurement(self._shown)
         self.require_values_for_wrt()
         require_starts_on_their_scales(self._fixed, region_of(self._fixed))
         is_censored = measurements_of(self.task).censoring.any()
@@ -167,7 +170,7 @@ class PopulationFit(Analysis):
         method = "Laplace's approximation" if laplace else "FOCE with interaction"
         result.route = replace(result.route, reasons=[*result.route.reasons, method])
         result.notes = [f"{method}."]
-        status, warnings = objective.failures.copy(), []
+        status, warnings, losses = objective.failures.copy(), [], np.full(size, np.nan)
         try:
             found = estimate(objective, errors, given.max_iterations or _MOST_ITERATIONS, report)
         except NoSubjectsError:
@@ -176,6 +179,7 @@ class PopulationFit(Analysis):
             warnings = findings.of_estimate(found, objective, result.labels, errors)
             _fill(arrays, found, objective)
             rows, counts = found.point.rows, (found.iterations, found.ending)
+            losses[rows] = found.point.modes.loss - 0.5 * (found.point.modes.u**2).sum(axis=1)
             status, theta = objective.failures.copy(), arrays["theta"]
             status[rows], eta[rows] = found.point.shares.status, arrays["eta"][rows]
         arrays |= {
@@ -188,13 +192,20 @@ class PopulationFit(Analysis):
         result.warnings += findings.of_subjects(result.labels.member, status, present) + warnings
 
         shown = select(self._shown, np.arange(size), result.transfers)
-        solves = Solves(shown, counting, result, task.outline.wrt)
+        solves, closer = (
+            Solves(each, counting, result, task.outline.wrt) for each in (shown, tightened(shown))
+        )
         solves.method = objective.predictions.method
         x = np.hstack([np.tile(theta, (2 * size, 1)), np.vstack([eta, 0 * eta])])
         solved = solves.at(np.tile(np.arange(size), 2), x)
         y = np.where((status < FIRST_FAILURE)[:, None, None], solved["y"][:size], np.nan)
         arrays |= {"y": y[..., :-2], "ipred": y[..., -2], "pred": solved["y"][size:, :, -2]}
         arrays |= {name: solved[name][:size] for name in ("steps", "method")}
+
+        closer.method = solves.method
+        y = closer.at(np.arange(size), x[:size])["y"]
+        shifts = measurements.terms(y[..., -2], y[..., -1]).loss.sum(axis=1) - losses
+        result.warnings += findings.of_tolerance(2 * shifts)
 
 
 def _fill(arrays: Arrays, found: Estimate, objective: Objective) -> None:

@@ -18,6 +18,8 @@ from .predictions import Prediction, Predictions
 _STEP = 0.01
 """Of the differences that give third derivatives, in standard errors of η."""
 _LEAST_CURVATURE = 1e-6
+_FLAT = 0.25
+"""As a share of the prior's curvature."""
 
 
 class Marginal(NamedTuple):
@@ -36,6 +38,8 @@ class Marginal(NamedTuple):
     """Half the expected Hessian of O by θ, for a model that is linear in η."""
     precision: Any
     """(A⁻¹ + Ω)⁻¹, from which that by Ω follows."""
+    is_flat: Any
+    """Whether `_floored` has changed Laplace's approximation."""
 
 
 def marginal(
@@ -62,10 +66,11 @@ def marginal(
         status = np.where(is_minimum | ~is_solved, status, Status.NOT_FINITE.value)
     else:
         values, vectors = np.linalg.eigh(identity + turned @ information @ root)
-    values = np.maximum(values, _LEAST_CURVATURE)
-    spread = root @ (vectors / np.sqrt(values)[:, None])
-    covariance = spread @ spread.swapaxes(1, 2)
+    is_flat = values[:, 0] < _FLAT
+    values, weights = _floored(np.maximum(values, _LEAST_CURVATURE))
+    covariance = root @ _inverse(values, vectors) @ turned
     if laplace:
+        spread = root @ (vectors * np.sqrt(weights)[:, None])
         volume, beside = _third_derivatives(predictions, rows, x, spread)
         status = np.maximum(status, beside)
     else:
@@ -78,7 +83,7 @@ def marginal(
     objective -= np.vecdot(left, pull - times(yielding, left))
     total = 2 * slope + volume - times(mixed.swapaxes(1, 2), times(root, pull))
     by_root = total[:, count:, None] * u[:, None] - by_eta[..., None] * pull[:, None]
-    by_root += 2 * (hessian if laplace else information) @ root @ _inverse(values, vectors)
+    by_root += 2 * (hessian if laplace else information) @ root @ _inverse(1 / weights, vectors)
     gradient = np.hstack([total[:, :count], by_root.reshape(size, -1)])
     is_finite = np.isfinite(objective + gradient.sum(axis=1))
     status = np.where(is_finite | (status >= FIRST_FAILURE), status, Status.NOT_FINITE.value)
@@ -98,7 +103,17 @@ def marginal(
         hessian - information,
         whole[:, :count, :count] - across @ expected @ across.swapaxes(1, 2),
         np.linalg.solve(identity + information @ root @ turned, information),
+        is_flat,
     )
+
+
+def _floored(values: Any) -> tuple[Any, Any]:
+    """Curvatures that level off toward half of `_FLAT`, and the slopes of their logarithms.
+
+    Else the objective falls without end where a mode flattens, which draws the search there.
+    """
+    floored = np.where(values < _FLAT, (_FLAT**2 + values**2) / (2 * _FLAT), values)
+    return floored, np.minimum(values / _FLAT, 1) / floored
 
 
 def _inverse(values: Any, vectors: Any) -> Any:

@@ -10,15 +10,18 @@ import numpy as np
 from ...lowering import Task
 from ...lowering.model.equations import lower_equations
 from ...lowering.population import MEAN, SD
+from ...lowering.tolerances import LEAST_RTOL
 from ...progress import Monitor
 from ...result import Result
 from ...status import FIRST_FAILURE, Status
 from ..fit.solves import Solves
+from ..observed import saving_only, smallness
 from .measurements import Measurements, Terms
 
 _ROUGH, _FOR_BENDS, _LOOSEST = 1e4, 1e3, 1e-3
 """Factors of the job's tolerances, and their limit. Second derivatives cost the most, and count the
 least: they are no part of FOCE's objective, and a small one of its gradient."""
+_LOOSEST_ATOL, _TIGHTER = 1e-8, 100
 
 
 class Prediction(NamedTuple):
@@ -70,7 +73,15 @@ def with_kernel_for(
 
 def _loosened(task: Task, factor: float) -> Task:
     factor = max(min(factor, _LOOSEST / task.rtol), 1)
-    return replace(task, rtol=factor * task.rtol, atol=[factor * x for x in task.atol])
+    most = _LOOSEST_ATOL * smallness(task)
+    atol = [max(x, min(factor * x, most)) for x in task.atol]
+    return replace(task, rtol=factor * task.rtol, atol=atol)
+
+
+def tightened(task: Task) -> Task:
+    """For a solve that shows what the job's own tolerances cost."""
+    rtol = max(task.rtol / _TIGHTER, LEAST_RTOL)
+    return replace(task, rtol=rtol, atol=[x / _TIGHTER for x in task.atol])
 
 
 def _own_states(task: Task) -> int:
@@ -92,9 +103,7 @@ class Predictions:
     ) -> None:
         """The task was selected, and has second derivatives by x."""
         self.measurements, self.rtol, self.laplace = measurements, task.rtol, laplace
-        # Without a measurement, a prediction such as log(0) does no harm.
-        save = np.where(measurements.is_present, task.schedule.save, np.nan)
-        task = replace(task, schedule=replace(task.schedule, save=save))
+        task = saving_only(task, measurements.is_present)
         self.method, names = np.zeros(task.members.size, np.int8), task.outline.wrt
 
         def solves(own: Task) -> Solves:

@@ -21,6 +21,7 @@ _FIRST_RADIUS, _LARGEST_RADIUS, _LEAST_RADIUS = 1.0, 3.0, 1e-6
 _LARGE_GAIN = 0.02
 """For each measurement. Steps that gain more are too long to show the curvature at their end."""
 _MOST_NOISE = 0.1
+_LEAST_EXPECTED = 1e-100
 
 
 class Search:
@@ -62,7 +63,8 @@ class Search:
                 radius = min(max(radius, 2 * length), _LARGEST_RADIUS)
             if trial and 0 < expected < _LARGE_GAIN * objective.measurement_count + 1:
                 change = trial.gradient - best.gradient
-                self.curvature = bfgs(curvature, step[None], change[None])[0]
+                learnt = bfgs(curvature, step[None], change[None])[0]
+                self.curvature = learnt if np.isfinite(learnt).all() else None
             elif gained > 0:
                 self.curvature = None
             best = trial if trial and gained > 0 else best
@@ -71,7 +73,7 @@ class Search:
 def promise(coordinates: Coordinates, point: Point, curvature: Any, information: Any) -> float:
     """What is left to gain. On a log scale, a variance near 0 always looks level."""
     gradient, expected = (x[coordinates.count :] for x in (point.gradient, information.diagonal()))
-    rising = np.minimum(gradient, 0) ** 2 / (2 * expected)
+    rising = np.minimum(gradient, 0) ** 2 / (2 * np.maximum(expected, _LEAST_EXPECTED))
     hidden = np.nanmax(rising[coordinates.is_diagonal & (expected < 1)], initial=0)
     seen = _step(coordinates, point, curvature[None], _FIRST_RADIUS)[1]
     return float(max(seen, hidden * LEAST_GAIN / NEGLIGIBLE_GAIN))

@@ -8,6 +8,10 @@ from .objective import Objective, Point
 
 _STEP, _LONGEST_STEP = 0.3, 1e-3
 """In standard errors, and in the coordinates."""
+_SHARE_OF_VALUE, _SHORT_STEP = 3e-3, 0.01
+"""A θ that ends far below its start moves by that share of itself, or so many standard errors."""
+_LEAST_SCATTER = 1e-3
+"""Of the sandwich's variance along any direction, as a share of the Hessian's."""
 _MOST_NOISE = 3e-3
 """What rough solves may add to the curvature, as a share of it."""
 _UNSEEN = 1e-3
@@ -29,6 +33,8 @@ class Uncertainty(NamedTuple):
     is_bound: Any
     is_vanishing: Any
     is_open: Any
+    lacks_scatter: bool = False
+    """If so, the covariance is the Hessian's, though the sandwich was asked for."""
 
 
 def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str) -> Uncertainty:
@@ -55,10 +61,12 @@ def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str)
     axes = axes @ vectors / np.sqrt(values)
     marks = is_bound, is_vanishing
     unknown = Uncertainty(information, np.full((size, size), np.nan), *marks, is_open)
-    if kind == "none" or not axes.size:
+    if kind == "none":
         return unknown
+    if not axes.size:
+        return unknown._replace(covariance=np.zeros((size, size)))
 
-    hessian = _hessian_along(objective, rough, point, axes)
+    hessian = _hessian_along(objective, rough, point, axes, scale)
     if not np.isfinite(hessian).all():
         return unknown
     values, vectors = np.linalg.eigh(hessian)
@@ -70,14 +78,25 @@ def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str)
     flat = axes[:, values < _FLAT] * np.sqrt(information.diagonal())[:, None]
     is_open |= (abs(flat) > 30 * _INVOLVED * np.linalg.norm(flat, axis=0)).any(axis=1)
     inverse = (axes / np.where(values < _FLAT, np.inf, values)) @ axes.T
+    found = Uncertainty(amended, 2 * inverse, *marks, is_open)
+    if kind != "sandwich":
+        return found
+    scores = point.shares.gradient @ (axes / np.sqrt(2 * values))[:, values >= _FLAT]
+    if (np.linalg.eigvalsh(scores.T @ scores) < _LEAST_SCATTER).any():
+        return found._replace(lacks_scatter=True)
     swings = point.shares.gradient @ inverse
-    covariance = swings.T @ swings if kind == "sandwich" else 2 * inverse
-    return Uncertainty(amended, covariance, *marks, is_open)
+    return found._replace(covariance=swings.T @ swings)
 
 
-def _hessian_along(objective: Objective, rough: Objective, point: Point, axes: Any) -> Any:
+def _hessian_along(
+    objective: Objective, rough: Objective, point: Point, axes: Any, errors: Any
+) -> Any:
+    """`errors` are those of each coordinate if the rest were known."""
     coordinates, place = objective.coordinates, point.place
     room = 0.5 * np.minimum(place - coordinates.low, coordinates.high - place)
+    count = coordinates.count
+    own = _SHARE_OF_VALUE * abs(coordinates.theta(place)) / coordinates.stretch(place)[:count]
+    room[:count] = np.minimum(room[:count], np.maximum(own, _SHORT_STEP * errors[:count]))
     longest = np.nanmin(np.minimum(room, _LONGEST_STEP)[:, None] / abs(axes), axis=0)
     steps = np.minimum(_STEP, longest)
     here = next(rough.gradients_beside(point, place[None]))

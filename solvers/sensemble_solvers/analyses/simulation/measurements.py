@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...engines import ENGINES
-from ...errors import JobError
 from ...lowering import Task
 from ...lowering.ensemble.draws import Draws
-from ...lowering.population import MEAN, SD, with_observation
+from ...lowering.population import with_observation
 from ...lowering.simulation import replicates_of
 from ...progress import Monitor
 from ...result import Result
 from ...spaces import HostSpace
 from ...spec import Job
+from ..observed import in_units_of_records, require_one_measurement
 from ..protocol import Analysis, Arrays, Shapes
 from ..solving import solve
 from ..tally import Tally
@@ -26,6 +26,10 @@ class Measurements(Analysis):
     @classmethod
     def plain_job(cls, job: Job, dtype: str) -> Job:
         return with_observation(job)
+
+    @classmethod
+    def transformed(cls, task: Task) -> Task:
+        return in_units_of_records(task)
 
     def check(self) -> None:
         require_one_measurement(self.task)
@@ -48,12 +52,6 @@ class Measurements(Analysis):
         arrays |= {name: space.apply(_own_outputs, arrays[name]) for name in own}
         result.labels = replace(result.labels, output=self.task.output_labels[:-2])
         return {name: arrays[name] for name in self.array_names}, found
-
-
-def require_one_measurement(task: Task) -> None:
-    if task.output_labels[-2:] != [MEAN, SD]:
-        reason = "its mean or its sd is an array. Give one number, such as an entry or a sum."
-        raise JobError("population.observation", reason)
 
 
 def with_errors(xp: Any, y: Any, members: Any, draws: Draws) -> Any:

@@ -23,12 +23,13 @@ from ...result import Result
 from ...spec import Job
 from ...status import FIRST_FAILURE, Status, count_failures
 from ..fit.findings import some_of
+from ..observed import in_units_of_records, require_one_measurement, saving_only
 from ..protocol import Analysis, Arrays, Shapes, Spans, with_kernel
 from ..selection import columns_of, with_table
 from ..solving import solve
 from ..tally import Tally
 from .bins import quantiles
-from .measurements import require_one_measurement, with_errors
+from .measurements import with_errors
 from .observations import Observations, header_of, observations_of
 from .study import repeated, with_records_of
 
@@ -50,14 +51,15 @@ class Vpc(Analysis):
 
     @classmethod
     def transformed(cls, task: Task) -> Task:
-        """The importer takes the columns that only the check reads for unused."""
         analysis, subjects = task.given.analysis, task.origin.subjects
         assert subjects
+        task = saving_only(task, np.isfinite(subjects.observed("DV")))
+        # The importer takes the columns that only the check reads for unused.
         read = [header_of(subjects, name, "stratify") for name in analysis.stratify or ()]
         read += [header_of(subjects, analysis.against, "against")] if analysis.against else []
         needless = tuple(f"records: the column {quote(header)} is not used." for header in read)
         warnings = [each for each in task.origin.warnings if not each.startswith(needless)]
-        return replace(task, origin=replace(task.origin, warnings=warnings))
+        return in_units_of_records(replace(task, origin=replace(task.origin, warnings=warnings)))
 
     def check(self) -> None:
         require_one_measurement(self.task)

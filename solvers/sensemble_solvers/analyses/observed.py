@@ -1,0 +1,43 @@
+"""What the analyses of a population's measurements have in common."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import JobError
+from ..lowering import Task
+from ..lowering.population import MEAN, SD
+
+_SMALL = 1e-2
+"""The usual `atol` suits values down to this."""
+_LEAST_FACTOR = 1e-20
+
+
+def require_one_measurement(task: Task) -> None:
+    if task.output_labels[-2:] != [MEAN, SD]:
+        reason = "its mean or its sd is an array. Give one number, such as an entry or a sum."
+        raise JobError("population.observation", reason)
+
+
+def saving_only(task: Task, has_dv: Any) -> Task:
+    """So that a prediction such as log(0) does no harm where nothing was measured."""
+    save = np.where(has_dv, task.schedule.save, np.nan)
+    return replace(task, schedule=replace(task.schedule, save=save))
+
+
+def smallness(task: Task) -> float:
+    """1, or less for records whose usual dose or measurement is small, as one in moles is."""
+    if not (subjects := task.origin.subjects):
+        return 1
+    events = subjects.study.events
+    columns = abs(subjects.study.column("DV")), abs(events.amount[events.doses])
+    size = min([_SMALL, *(float(np.median(x[x > 0])) for x in columns if (x > 0).any())])
+    return max(size / _SMALL, _LEAST_FACTOR)
+
+
+def in_units_of_records(task: Task) -> Task:
+    """Only the default `atol` follows them."""
+    if task.given.solver.atol is not None or (factor := smallness(task)) == 1:
+        return task
+    return replace(task, atol=[factor * x for x in task.atol])
