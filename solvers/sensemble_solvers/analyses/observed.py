@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import JobError
 from ..lowering import Task
+from ..lowering.importers.subjects import Subjects
 from ..lowering.population import MEAN, SD
 
 _SMALL = 1e-2
@@ -18,6 +19,15 @@ def require_one_measurement(task: Task) -> None:
     if task.output_labels[-2:] != [MEAN, SD]:
         reason = "its mean or its sd is an array. Give one number, such as an entry or a sum."
         raise JobError("population.observation", reason)
+
+
+def censoring_of(subjects: Subjects) -> Any:
+    """[subject, time]: 1 where the true value lies below DV, -1 where above, and else 0."""
+    codes = np.where(np.isnan(subjects.observed("DV")), 0, np.nan_to_num(subjects.observed("CENS")))
+    if (is_odd := ~np.isin(codes, (-1, 0, 1))).any():
+        reason = f"CENS is {codes[is_odd][0]:g}. Give 1 for a value below DV, -1 above it, or 0."
+        raise subjects.study.table.error(reason, int(subjects.rows[is_odd][0]))
+    return codes
 
 
 def saving_only(task: Task, has_dv: Any) -> Task:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
 import sensemble
 from benchmarks.population_models import THEOPHYLLINE
@@ -123,6 +123,33 @@ def test_starts_of_the_wrong_size(unit, starts):
     np.testing.assert_allclose(result["theta"], [values.mean(), sd], 5e-4)
     errors = [values.mean(axis=1).std() / 30**0.5, within / sd / 180**0.5]
     np.testing.assert_allclose(result["theta_error"], errors, 6e-3)
+    assert not result.warnings
+
+
+def test_a_block_that_turns_singular_on_the_way():
+    rng, times = np.random.default_rng(5), np.array([0, 0.5, 1, 2, 3])
+    powers = np.vander(times, 3, increasing=True)
+    values = (rng.normal(size=(15, 3)) * [0.03, 0.03, 0.3]) @ powers.T
+    values += rng.normal(0, 0.3, values.shape)
+    job = intercepts(values, random={"a": 1e-3, "b": 1, "c": 1}, blocks=[["a", "b", "c"]])
+    for row in job["records"]["rows"]:
+        row["TIME"] = times[row["TIME"]]
+    job["model"] = one_state("b + 2*c*t", "a", sd=1, a=0, b=0, c=0)
+
+    def exact(x):
+        root = powers @ x[1:].reshape(3, 3)
+        covariance = root @ root.T + x[0] ** 2 * np.eye(5)
+        squares = np.sum(values @ np.linalg.inv(covariance) * values)
+        return squares + 15 * np.linalg.slogdet(covariance)[1]
+
+    wanted = minimize(exact, np.append(1, np.eye(3))).fun
+    assert sensemble.run(job)["objective"] == pytest.approx(wanted, abs=2e-3)
+
+
+def test_with_nothing_to_estimate_each_subject_still_gets_its_eta():
+    job = intercepts(layout(), fixed=["eta"], observation={"mean": "y", "sd": 1})
+    result = sensemble.run(job | {"model": one_state(0, "eta", eta=0)})
+    np.testing.assert_allclose(result["eta"].ravel(), 0.8 * layout().mean(axis=1), atol=1e-4)
     assert not result.warnings
 
 
@@ -348,6 +375,7 @@ def test_on_a_server_and_with_progress(server):
         ("analysis", {"wrt": ["mu", "eta"]}, "'eta' is a random effect"),
         ("analysis", {"bounds": {"eta": [0, 1]}}, "'eta' is not in wrt"),
         ("solver", {"dtype": "float32"}, "float32 is too coarse"),
+        ("records", {"rows": [{"TIME": 1, "DV": 1, "CENS": 2}]}, "row 1: CENS is 2"),
         ("records", {"rows": [{"TIME": 1}]}, "no observation has a DV"),
         ("records", {"rows": [{"TIME": 1, "DV": 1, "CENS": 1, "LIMIT": 2}]}, "LIMIT"),
     ],

@@ -23,8 +23,8 @@ class Coordinates:
         names, omega = list(population.random), population.omega
         self._root = np.linalg.cholesky(omega)
         is_free = np.diag([name not in (population.fixed or ()) for name in names])
-        for block in population.blocks:
-            is_in = np.isin(names, block)
+        self.blocks = [np.isin(names, block) for block in population.blocks]
+        for is_in in self.blocks:
             is_free |= np.tril(np.outer(is_in, is_in))
         self.entries = rows, columns = np.nonzero(is_free)
         self.is_diagonal, self._sizes = rows == columns, np.sqrt(omega.diagonal())[rows]
@@ -69,6 +69,13 @@ class Coordinates:
         moved = place.copy()
         moved[at] = self._place_of(np.full(self.count, value))[at]
         return np.clip(np.where(np.isnan(moved), place, moved), self.low, self.high)
+
+    def widened(self, place: Any, v: Any) -> Any:
+        """Ω + v vᵀ takes the place of Ω."""
+        upper = np.linalg.qr(np.vstack([self.root(place).T, v]), "r")
+        own = (upper.T * np.copysign(1, upper.diagonal()))[self.entries] / self._sizes
+        own = np.where(self.is_diagonal, np.log(own), own)
+        return np.maximum(np.append(place[: self.count], own), self.low)
 
     def _place_of(self, theta: Any) -> Any:
         return np.where(self._region.is_log, np.log(theta), np.arcsinh(theta / self._unit))

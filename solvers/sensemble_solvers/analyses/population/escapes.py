@@ -1,5 +1,7 @@
 """Ways on from a point that looks level to the search, but is not where it should end."""
 
+from typing import Any
+
 import numpy as np
 
 from .objective import Objective, Point
@@ -7,7 +9,8 @@ from .search import NEGLIGIBLE_GAIN
 
 _UNSEEN = 0.01
 """Of the expected curvature by a coordinate."""
-_NUDGE = 1e-30
+_NUDGE, _LEAST_SHARE = 1e-30, 1e-14
+_LEAST_GAIN = 2 * NEGLIGIBLE_GAIN
 
 
 def mirrored(objective: Objective, point: Point) -> Point | None:
@@ -21,6 +24,29 @@ def mirrored(objective: Objective, point: Point) -> Point | None:
             found = objective.near(point, place, is_predicted=False)
             if found and abs(found.objective - point.objective) < NEGLIGIBLE_GAIN:
                 return found
+    return None
+
+
+def off_singular(objective: Objective, point: Point) -> Point | None:
+    """Once a block of Ω is singular, its Cholesky factor cannot open it in every direction.
+
+    At a minimum the gradient G by Ω has no v with vᵀ G v < 0. Else a scoring step adds s v vᵀ.
+    """
+    slopes, precision = point.shares.by_omega.sum(axis=0), point.shares.precision
+    for is_in in objective.coordinates.blocks:
+        values, vectors = np.linalg.eigh(precision.sum(axis=0) * np.outer(is_in, is_in))
+        is_seen = values > _LEAST_SHARE * values[-1]
+        if not is_seen.any():
+            continue
+        axes = is_in[:, None] * vectors[:, is_seen] / np.sqrt(values[is_seen])
+        values, vectors = np.linalg.eigh(0.5 * axes.T @ (slopes + slopes.T) @ axes)
+        v = axes @ vectors[:, 0]
+        step = -values[0] / np.sum((v @ precision @ v) ** 2)
+        if step > 0 and -0.5 * values[0] * step > _LEAST_GAIN:
+            for size in np.sqrt([step, step / 10]):
+                place = objective.coordinates.widened(point.place, size * v)
+                if found := _better(objective, point, place):
+                    return found
     return None
 
 
@@ -44,7 +70,11 @@ def off_zero(objective: Objective, point: Point) -> Point | None:
         step *= coordinates.stretch(near.place)[at]
         values = np.array([np.sign(value) * np.sqrt(value * (value + 2 * step)), value + step])
         for other in values[values == values]:
-            found = objective.near(point, coordinates.with_theta(point.place, at, other), False)
-            if found and found.objective < point.objective - NEGLIGIBLE_GAIN:
+            if found := _better(objective, point, coordinates.with_theta(point.place, at, other)):
                 return found
     return None
+
+
+def _better(objective: Objective, point: Point, place: Any) -> Point | None:
+    found = objective.near(point, place, is_predicted=False)
+    return found if found and found.objective < point.objective - NEGLIGIBLE_GAIN else None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..fit.descent import Termination
-from .escapes import mirrored, off_zero
+from .escapes import mirrored, off_singular, off_zero
 from .objective import NoSubjectsError, Objective, Point
 from .search import LEAST_GAIN, NEGLIGIBLE_GAIN, Search, promise
 from .uncertainty import Uncertainty, uncertainty
@@ -64,7 +64,7 @@ def _settled(
         if ending == Termination.ITERATION_LIMIT:
             return point, ending
         better = objective.with_better_modes(point, rows) or mirrored(objective, point)
-        if not (better := better or off_zero(objective, point)):
+        if not (better := better or off_zero(objective, point) or off_singular(objective, point)):
             return point, ending
         point, search.curvature = better, None
     return point, Termination.STALLED

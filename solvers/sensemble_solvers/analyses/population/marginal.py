@@ -38,6 +38,8 @@ class Marginal(NamedTuple):
     """Half the expected Hessian of O by θ, for a model that is linear in η."""
     precision: Any
     """(A⁻¹ + Ω)⁻¹, from which that by Ω follows."""
+    by_omega: Any
+    """Its symmetric part is O's gradient by Ω, which does not vanish where Ω is singular."""
     is_flat: Any
     """Whether `_floored` has changed Laplace's approximation."""
 
@@ -83,7 +85,10 @@ def marginal(
     objective -= np.vecdot(left, pull - times(yielding, left))
     total = 2 * slope + volume - times(mixed.swapaxes(1, 2), times(root, pull))
     by_root = total[:, count:, None] * u[:, None] - by_eta[..., None] * pull[:, None]
-    by_root += 2 * (hessian if laplace else information) @ root @ _inverse(1 / weights, vectors)
+    curvature = hessian if laplace else information
+    by_root += 2 * curvature @ root @ _inverse(1 / weights, vectors)
+    by_omega = curvature - curvature @ covariance @ curvature
+    by_omega -= by_eta[..., None] * (total[:, count:] - by_eta)[:, None]
     gradient = np.hstack([total[:, :count], by_root.reshape(size, -1)])
     is_finite = np.isfinite(objective + gradient.sum(axis=1))
     status = np.where(is_finite | (status >= FIRST_FAILURE), status, Status.NOT_FINITE.value)
@@ -103,6 +108,7 @@ def marginal(
         hessian - information,
         whole[:, :count, :count] - across @ expected @ across.swapaxes(1, 2),
         np.linalg.solve(identity + information @ root @ turned, information),
+        by_omega,
         is_flat,
     )
 

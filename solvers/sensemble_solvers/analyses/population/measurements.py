@@ -15,6 +15,7 @@ import numpy as np
 
 from ...errors import JobError, quote
 from ...lowering import Task
+from ..observed import censoring_of
 
 
 class Terms(NamedTuple):
@@ -82,7 +83,7 @@ def measurements_of(task: Task) -> Measurements:
     subjects = task.origin.subjects
     assert subjects
     value, limit = subjects.observed("DV"), subjects.observed("LIMIT")
-    censoring = np.where(np.isnan(value), 0, np.nan_to_num(subjects.observed("CENS")))
+    censoring = censoring_of(subjects)
     limit = np.where(np.isnan(limit), np.copysign(np.inf, -censoring), limit)
     if np.isnan(value).all():
         raise JobError("records", "no observation has a DV, so there is nothing to fit. Add some.")

@@ -72,6 +72,8 @@ class Search:
 
 def promise(coordinates: Coordinates, point: Point, curvature: Any, information: Any) -> float:
     """What is left to gain. On a log scale, a variance near 0 always looks level."""
+    if not point.place.size:
+        return 0
     gradient, expected = (x[coordinates.count :] for x in (point.gradient, information.diagonal()))
     rising = np.minimum(gradient, 0) ** 2 / (2 * np.maximum(expected, _LEAST_EXPECTED))
     hidden = np.nanmax(rising[coordinates.is_diagonal & (expected < 1)], initial=0)

@@ -9,6 +9,7 @@ from ... import limits
 from ...errors import JobError, quote, suggest
 from ...lowering.importers.subjects import Subjects
 from ...spec import Analysis
+from ..observed import censoring_of
 from .bins import bin_of, edges_for
 
 _ENDPOINTS = ("CMT", "DVID")
@@ -59,7 +60,7 @@ def observations_of(subjects: Subjects, analysis: Analysis, is_usable: Any = Tru
         times = subjects.observed(analysis.against)
         _require_filled(subjects, np.isfinite(values) & ~np.isfinite(times), analysis.against)
     places = np.flatnonzero(np.isfinite(values) & is_usable)
-    censored = np.nan_to_num(subjects.observed("CENS"))
+    censored = censoring_of(subjects)
     times, values, censored = (x.ravel()[places] for x in (times, values, censored))
     names, strata = _strata(subjects, analysis.stratify, places)
     bins, found, warnings = np.full(len(places), -1), list[tuple[Any, ...]](), list[str]()
