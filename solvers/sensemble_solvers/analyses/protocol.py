@@ -136,6 +136,27 @@ class Analysis(ABC):
                 )
 
 
+class Pooled(Analysis):
+    """It keeps no array of members."""
+
+    is_pooled = True
+
+    @classmethod
+    def plain_job(cls, job: Job, dtype: str) -> Job:
+        if job.keep:
+            reason = f"kind {job.analysis.kind} has no array of members to keep. Remove it."
+            raise JobError("keep", reason)
+        return with_kernel(job, "solve")
+
+    @property
+    def shapes(self) -> Shapes:
+        return {}
+
+    @property
+    def member_bytes(self) -> int:
+        return 1
+
+
 def with_kernel(job: Job, kind: str, **fields: Any) -> Job:
     analysis = job.analysis.model_copy(update={"kind": kind, **fields})
     return job.model_copy(update={"analysis": analysis})

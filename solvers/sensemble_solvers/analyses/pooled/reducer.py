@@ -21,7 +21,7 @@ from ...result import Result
 from ...spaces import HostSpace
 from ...spec import Job
 from ...status import FIRST_FAILURE, Status
-from ..protocol import Analysis, Shapes, Spans, with_kernel
+from ..protocol import Pooled, Spans
 from ..selection import select, table_of
 from ..solving import solve
 from ..tally import Tally, total
@@ -37,8 +37,7 @@ _SHARE_THAT_BIASES = 0.01
 _MOST_VALUES_SHOWN = 8
 
 
-class Reducer(Analysis):
-    is_pooled = True
+class Reducer(Pooled):
     needs: ClassVar[tuple[str, ...]] = ("y",)
     """The kernel's arrays that `summing` takes, after `is_solved` [point]."""
     block_bytes: ClassVar[int] = 8_000_000
@@ -67,26 +66,16 @@ class Reducer(Analysis):
 
     @classmethod
     def plain_job(cls, job: Job, dtype: str) -> Job:
-        kind = job.analysis.kind
-        if job.keep:
-            raise JobError("keep", f"kind {kind} has no array of members to keep. Remove it.")
+        kind, plain = job.analysis.kind, super().plain_job(job, dtype)
         if job.records:
             reason = f"kind {kind} needs the same times for every member. Use model.doses and time."
             raise JobError("records", reason)
-        return with_kernel(job, "solve")
+        return plain
 
     def check(self) -> None:
         if self.task.has_own_times:
             reason = f"kind {self.task.kind} needs the same times for every member. Give one list."
             raise JobError("time.save", reason)
-
-    @property
-    def shapes(self) -> Shapes:
-        return {}
-
-    @property
-    def member_bytes(self) -> int:
-        return 1
 
     @property
     def result_bytes(self) -> int:

@@ -105,7 +105,7 @@ def of_estimate(found: Estimate, objective: Objective, labels: Labels, errors: s
             " estimates, and no estimate of an sd at 0."
         )
     is_asked = errors != "none" and found.ending != Termination.ITERATION_LIMIT
-    if is_asked and np.isnan(doubts.covariance).all():
+    if is_asked and np.isnan(doubts.covariance).any():
         warnings.append(
             "There are no standard errors: the estimate is not a minimum of a smooth objective, or"
             " a subject fails right beside it. Start again from other values."

@@ -24,7 +24,7 @@ from ...spec import Job
 from ...status import FIRST_FAILURE, Status, count_failures
 from ..fit.findings import some_of
 from ..observed import in_units_of_records, require_one_measurement, saving_only
-from ..protocol import Analysis, Arrays, Shapes, Spans, with_kernel
+from ..protocol import Arrays, Pooled, Spans
 from ..selection import columns_of, with_table
 from ..solving import solve
 from ..tally import Tally
@@ -38,16 +38,12 @@ _NUMBERS_AT_ONCE = 1 << 19
 _SHARE_THAT_BIASES = 0.01
 
 
-class Vpc(Analysis):
+class Vpc(Pooled):
     """The job's members are the subjects. Whole studies are solved a few at a time."""
-
-    is_pooled = True
 
     @classmethod
     def plain_job(cls, job: Job, dtype: str) -> Job:
-        if job.keep:
-            raise JobError("keep", "kind vpc has no array of members to keep. Remove it.")
-        return with_kernel(with_observation(job), "solve")
+        return super().plain_job(with_observation(job), dtype)
 
     @classmethod
     def transformed(cls, task: Task) -> Task:
@@ -101,14 +97,6 @@ class Vpc(Analysis):
     @property
     def is_one_span(self) -> bool:
         return True
-
-    @property
-    def shapes(self) -> Shapes:
-        return {}
-
-    @property
-    def member_bytes(self) -> int:
-        return 1
 
     @property
     def result_bytes(self) -> int:
