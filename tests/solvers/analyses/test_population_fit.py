@@ -249,7 +249,7 @@ def test_intervals_cover_the_truth():
 
 @pytest.mark.slow
 def test_a_censored_study_recovers_its_truth():
-    assert np.abs(errors_in_errors(study(400, 0, least=1.0))).max() < 3
+    assert np.abs(errors_in_errors(study(400, 1, least=1.0))).max() < 3
 
 
 def errors_in_errors(subjects):

@@ -72,7 +72,7 @@ class Coordinates:
 
     def widened(self, place: Any, v: Any) -> Any:
         """Ω + v vᵀ takes the place of Ω."""
-        upper = np.linalg.qr(np.vstack([self.root(place).T, v]), "r")
+        upper = np.linalg.qr(np.vstack([self.root(place).T, v])).R
         own = (upper.T * np.copysign(1, upper.diagonal()))[self.entries] / self._sizes
         own = np.where(self.is_diagonal, np.log(own), own)
         return np.maximum(np.append(place[: self.count], own), self.low)
