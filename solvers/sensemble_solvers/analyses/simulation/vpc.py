@@ -23,12 +23,13 @@ from ...result import Result
 from ...spec import Job
 from ...status import FIRST_FAILURE, Status, count_failures
 from ..fit.findings import some_of
-from ..protocol import Analysis, Arrays, Shapes, Spans, with_kernel
+from ..observed import in_units_of_records, require_one_measurement, saving_only
+from ..protocol import Arrays, Pooled, Spans
 from ..selection import columns_of, with_table
 from ..solving import solve
 from ..tally import Tally
 from .bins import quantiles
-from .measurements import require_one_measurement, with_errors
+from .measurements import with_errors
 from .observations import Observations, header_of, observations_of
 from .study import repeated, with_records_of
 
@@ -37,27 +38,24 @@ _NUMBERS_AT_ONCE = 1 << 19
 _SHARE_THAT_BIASES = 0.01
 
 
-class Vpc(Analysis):
+class Vpc(Pooled):
     """The job's members are the subjects. Whole studies are solved a few at a time."""
-
-    is_pooled = True
 
     @classmethod
     def plain_job(cls, job: Job, dtype: str) -> Job:
-        if job.keep:
-            raise JobError("keep", "kind vpc has no array of members to keep. Remove it.")
-        return with_kernel(with_observation(job), "solve")
+        return super().plain_job(with_observation(job), dtype)
 
     @classmethod
     def transformed(cls, task: Task) -> Task:
-        """The importer takes the columns that only the check reads for unused."""
         analysis, subjects = task.given.analysis, task.origin.subjects
         assert subjects
+        task = saving_only(task, np.isfinite(subjects.observed("DV")))
+        # The importer takes the columns that only the check reads for unused.
         read = [header_of(subjects, name, "stratify") for name in analysis.stratify or ()]
         read += [header_of(subjects, analysis.against, "against")] if analysis.against else []
         needless = tuple(f"records: the column {quote(header)} is not used." for header in read)
         warnings = [each for each in task.origin.warnings if not each.startswith(needless)]
-        return replace(task, origin=replace(task.origin, warnings=warnings))
+        return in_units_of_records(replace(task, origin=replace(task.origin, warnings=warnings)))
 
     def check(self) -> None:
         require_one_measurement(self.task)
@@ -99,14 +97,6 @@ class Vpc(Analysis):
     @property
     def is_one_span(self) -> bool:
         return True
-
-    @property
-    def shapes(self) -> Shapes:
-        return {}
-
-    @property
-    def member_bytes(self) -> int:
-        return 1
 
     @property
     def result_bytes(self) -> int:
