@@ -252,6 +252,28 @@ def test_a_censored_study_recovers_its_truth():
     assert np.abs(errors_in_errors(study(400, 1, least=1.0))).max() < 3
 
 
+@pytest.mark.slow
+def test_a_random_lag_among_the_samples_has_rough_standard_errors():
+    subjects, rng = study(60, 0), np.random.default_rng(0)
+    times = np.array([0.25, 0.5, 1, 2, 4, 8, 24])
+    for own in subjects:
+        lag, eta = 0.4 * np.exp(0.4 * rng.normal()), rng.multivariate_normal(np.zeros(3), OMEGA)
+        seen = rng.normal(*oral(TRUTH, eta, own | {"TIME": np.maximum(times - lag, 0)}))
+        own |= {"TIME": times, "DV": seen, "CENS": 0 * times}
+    job = job_for(subjects)
+    job["model"]["parameters"] |= {"lag": 0.3, "eta_lag": 0}
+    job["model"]["compartments"] = {"gut": {"lag": "lag*exp(eta_lag)"}}
+    job["population"]["random"]["eta_lag"] = 0.1
+    result = sensemble.run(job)
+    assert any("only rough" in warning for warning in result.warnings)
+    truth = [(TRUTH | {"lag": 0.4})[name] for name in result.labels.wrt]
+    assert (abs(result["theta"] - truth) < 3 * result["theta_error"]).all()
+    # With rich data, the error of a typical value is nearly that of a mean of 60 draws.
+    at = result.labels.wrt.index("cl")
+    of_a_mean = TRUTH["cl"] * np.sqrt(OMEGA[1, 1] / 60)
+    assert result["theta_error"][at] == pytest.approx(of_a_mean, rel=0.25)
+
+
 def errors_in_errors(subjects):
     result = sensemble.run(job_for(subjects))
     found = np.append(result["theta"], result["omega"][FREE])

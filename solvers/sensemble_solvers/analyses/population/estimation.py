@@ -44,15 +44,31 @@ def estimate(
         has_moved = not checked or checked.objective - point.objective > _FAR
         if has_moved or len(point.rows) < len(rows):
             point, ending = _settled(search, objective, point, rows, LEAST_GAIN)
-        checked, kind = point, "none" if ending == Termination.ITERATION_LIMIT else errors
+        checked, kind = point, _kind_of_errors(errors, objective, point, ending)
         found = uncertainty(objective, rough, point, kind)
         left = promise(coordinates, point, found.hessian, objective.information(point))
-        if ending != Termination.CONVERGED or kind == "none" or left < NEGLIGIBLE_GAIN:
+        has_hessian = kind not in ("none", "expected")
+        if ending != Termination.CONVERGED or not has_hessian or left < NEGLIGIBLE_GAIN:
             return Estimate(point, ending, search.iterations, found)
         search.curvature = found.hessian
         point, ending = search.run(objective, point, LEAST_GAIN)
-    found = uncertainty(objective, rough, point, errors)
+    kind = _kind_of_errors(errors, objective, point, Termination.STALLED)
+    found = uncertainty(objective, rough, point, kind)
     return Estimate(point, Termination.STALLED, search.iterations, found)
+
+
+def _kind_of_errors(asked: str, objective: Objective, point: Point, ending: Termination) -> str:
+    """Differences of the gradient mean nothing across a kink, so the expected Hessian serves there.
+
+    By that, the minimum must be within about one standard error of each estimate.
+    """
+    if asked == "none" or ending == Termination.ITERATION_LIMIT:
+        return "none"
+    if ending == Termination.CONVERGED and point.modes.is_level.all():
+        return asked
+    information = objective.information(point)
+    left = promise(objective.coordinates, point, information, information)
+    return "expected" if left < len(point.place) else "none"
 
 
 def _settled(

@@ -104,6 +104,11 @@ def of_estimate(found: Estimate, objective: Objective, labels: Labels, errors: s
             "The standard errors are the Hessian's. The sandwich needs more subjects than"
             " estimates, and no estimate of an sd at 0."
         )
+    if doubts.is_expected:
+        warnings.append(
+            "The objective is not smooth at the estimate. So the standard errors are those of the"
+            " model made linear in eta, and are only rough."
+        )
     is_asked = errors != "none" and found.ending != Termination.ITERATION_LIMIT
     if is_asked and np.isnan(doubts.covariance).any():
         warnings.append(

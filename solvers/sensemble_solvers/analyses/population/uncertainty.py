@@ -35,6 +35,8 @@ class Uncertainty(NamedTuple):
     is_open: Any
     lacks_scatter: bool = False
     """If so, the covariance is the Hessian's, though the sandwich was asked for."""
+    is_expected: bool = False
+    """If so, it is that of the expected Hessian, since the true one does not exist."""
 
 
 def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str) -> Uncertainty:
@@ -65,6 +67,8 @@ def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str)
         return unknown
     if not axes.size:
         return unknown._replace(covariance=np.zeros((size, size)))
+    if kind == "expected":
+        return unknown._replace(covariance=2 * axes @ axes.T, is_expected=True)
 
     hessian = _hessian_along(objective, rough, point, axes, scale)
     if not np.isfinite(hessian).all():
