@@ -297,13 +297,14 @@ def test_a_poor_start_reaches_the_same_estimate(factor):
     assert (abs(result["theta"] - wanted["theta"]) < 0.02 * wanted["theta_error"]).all()
 
 
-def test_each_subject_gets_the_better_of_two_modes():
+@pytest.mark.parametrize("dip", [1.6, 3.1])
+def test_each_subject_gets_the_better_of_two_modes(dip):
     """One far from 0 lies behind a ridge. The fixed effect has no say in it."""
     job = intercepts([[-2.0] * 4, [0.1] * 4], fixed=["eta"])
-    job["model"] = one_state(0, "0.3*eta - 4*exp(-8*(eta - 1.6)^2)", sd=0.1, eta=0)
+    job["model"] = one_state(0, f"0.3*eta - 4*exp(-8*(eta - {dip})^2)", sd=0.1, eta=0)
     job["analysis"] |= {"bounds": {"sd": [0.1, 0.1]}}
     grid = np.linspace(-8, 8, 160_001)
-    levels = 0.3 * grid - 4 * np.exp(-8 * (grid - 1.6) ** 2)
+    levels = 0.3 * grid - 4 * np.exp(-8 * (grid - dip) ** 2)
     wanted = [grid[(400 * (levels - y) ** 2 + grid**2).argmin()] for y in (-2, 0.1)]
     np.testing.assert_allclose(sensemble.run(job)["eta"].ravel(), wanted, atol=2e-4)
 

@@ -17,8 +17,8 @@ _LEVEL, _ROUGHLY_LEVEL = 0.03, 1e-3
 """What a further step toward a mode may gain: in units of `rtol`, and from other starts."""
 _APART = 0.25
 """The squared distance between two modes, in standard errors, from which they are not the same."""
-_OTHER_STARTS = 1.5
-"""In standard deviations of each random effect in turn, to either side."""
+_OTHER_STARTS = 1.5, -1.5, 3, -3
+"""In standard deviations of each random effect in turn."""
 _BYTES_AT_ONCE = 32_000_000
 
 
@@ -91,7 +91,7 @@ class Objective:
     def with_better_modes(self, point: Point, rows: Any) -> Point | None:
         """Searches afresh for all these subjects. None if none gains a mode, or a better one."""
         effects = point.modes.u.shape[1]
-        starts = _OTHER_STARTS * np.vstack([np.zeros(effects), np.eye(effects), -np.eye(effects)])
+        starts = np.vstack([np.zeros(effects), *(far * np.eye(effects) for far in _OTHER_STARTS)])
         copies = rows.repeat(len(starts)), np.tile(starts, (len(rows), 1))
         found = self._modes(point.place, *copies, None, _ROUGHLY_LEVEL)
         losses = np.nan_to_num(found.loss, nan=np.inf).reshape(len(rows), -1)
