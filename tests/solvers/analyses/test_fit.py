@@ -266,3 +266,20 @@ def test_absolute_residuals_do_not_stick_at_a_corner():
         "analysis": analysis | {"wrt": ["a", "y"]},
     }
     np.testing.assert_allclose(sensemble.run(job)["loss"], least, rtol=1e-4)
+
+
+@pytest.mark.parametrize("own_times", [False, True])
+def test_each_curve_is_that_of_its_member(own_times):
+    rates, t = np.array([0.5, 1, 2]), np.array([[0.5, 1, 2]]) * (1 + own_times * np.c_[:3])
+    seen = np.exp(-rates[:, None] * t) + np.outer([1e-3, 1e-3, 0], [1, -1, 1])
+    job = {
+        "model": one_state("-k*y", 1, k=1),
+        "ensemble": {"values": {"k": [1.0] * 3}},
+        "time": {"save": t if own_times else t[0]},
+        "analysis": {"kind": "fit", "loss": {"sum": "(y - seen)^2"}, "data": {"seen": seen}},
+    }
+    curves = sensemble.run(job).curves
+    assert [curve["member"] for curve in curves] == [2, 0, 1]
+    for curve in curves:
+        wanted = np.exp(-rates[curve["member"]] * np.array(curve["t"]))
+        np.testing.assert_allclose(curve["y"], wanted, atol=2e-3)

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -138,19 +137,18 @@ class Fit(Analysis):
         # An engine that compiles for each number of save times would take seconds for these.
         if not ENGINES[result.route.engine].shapes(task, result.route):
             with np.errstate(all="ignore"):
-                result.curves = curves_of(self._shown_first(result, spans), result)
+                result.curves = self._curves(result, spans)
 
-    def _shown_first(self, result: Result, spans: Spans) -> Iterator[tuple[int, Task]]:
-        """The best member, and then the first ones, each at its estimate."""
+    def _curves(self, result: Result, spans: Spans) -> list[dict[str, Any]]:
+        """Of the best member, and then of the first ones, each at its estimate."""
         loss = np.concatenate([arrays["loss"] for arrays in spans(["loss"])])
         first = [int(np.nan_to_num(loss, nan=np.inf).argmin()), *range(len(loss))[:MOST_MEMBERS]]
         rows = np.array(sorted({row for row in first if np.isfinite(loss[row])}), int)
         if not rows.size:
-            return
+            return []
         selected = select(self.task, rows, result.transfers)
         fitted = replace(self.as_last_solved(selected, rows, spans), data=selected.data)
-        for at in np.argsort(rows != first[0], kind="stable"):
-            yield int(rows[at]), select(fitted, np.array([at]), result.transfers)
+        return curves_of(rows, fitted, np.argsort(rows != first[0], kind="stable"), result)
 
     def as_last_solved(self, selected: Task, rows: NDArray[Any], spans: Spans) -> Task:
         first, estimates = 0, []

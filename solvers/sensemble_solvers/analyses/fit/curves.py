@@ -11,6 +11,7 @@ from ...lowering import Task
 from ...lowering.importers.petab.expansion import Experiments
 from ...progress import Monitor
 from ...result import Result, Timings
+from ..selection import select
 from ..solving import solve
 from .observations import observations_of
 from .squares import compared
@@ -19,24 +20,30 @@ MOST_MEMBERS = 12
 _POINTS, _MOST_POINTS_IN_ALL = 120, 5000
 _MOST_NUMBERS = 10_000_000
 _MOST_EXPERIMENTS_IN_A_SERIES = 6
-_Curves = Iterator[tuple[int, Any, Any]]
-"""Each with its series."""
+_Curves = Iterator[tuple[int, int, Any, Any]]
+"""Each with its place among the task's members, and its series."""
 
 
-def curves_of(tasks: Iterator[tuple[int, Task]], result: Result) -> list[dict[str, Any]]:
-    """Each task is one member at its estimate. Those after the limit are not asked for."""
+def curves_of(members: Any, fitted: Task, order: Any, result: Result) -> list[dict[str, Any]]:
+    """The task has these members at their estimates. Those after the limit are not solved."""
     found: list[dict[str, Any]] = []
-    for member, task in tasks:
-        if task.solved_numbers / task.schedule.count * 2 * _POINTS > _MOST_NUMBERS:
+    schedule, is_plain = fitted.schedule, fitted.layout.is_plain
+    share_times = is_plain and schedule.save.ndim == 1 and not schedule.occasions
+    for group in [order] if share_times and _is_small(fitted) else order[:, None]:
+        if not _is_small(task := select(fitted, group, result.transfers)):
             break
-        own = _of_one_solve if task.layout.is_plain else _of_experiments
-        for series, t, y in own(task, result):
+        for at, series, t, y in (_of_one_solve if is_plain else _of_experiments)(task, result):
             if sum(len(curve["t"]) for curve in found) + len(t) > _MOST_POINTS_IN_ALL:
                 return found
             if (is_known := np.isfinite(y)).sum() > 1:
                 points = {"t": _short(t[is_known], 13), "y": _short(y[is_known], 6)}
-                found.append({"member": member, "series": series} | points)
+                found.append({"member": int(members[group[at]]), "series": series} | points)
     return found
+
+
+def _is_small(task: Task) -> bool:
+    each = task.solved_numbers / task.schedule.count * 2 * _POINTS
+    return each * task.members.size <= _MOST_NUMBERS
 
 
 def _of_one_solve(task: Task, result: Result) -> _Curves:
@@ -53,8 +60,8 @@ def _of_one_solve(task: Task, result: Result) -> _Curves:
     task = _saved_at(task, t[None] if task.schedule.save.ndim == 2 else t)
     y = _solved(task if task.problem.objective else replace(task, data=[]), result)
     values = compared(task, y)["fitted"] if observations_of(task).series else y
-    for series in range(len(result.labels.series or result.labels.output)):
-        yield series, t - offset, values[0, :, series]
+    for at, series in np.ndindex(len(values), len(result.labels.series or result.labels.output)):
+        yield at, series, t - offset, values[at, :, series]
 
 
 def _of_experiments(task: Task, result: Result) -> _Curves:
@@ -86,7 +93,7 @@ def _of_experiments(task: Task, result: Result) -> _Curves:
     task = _saved_at(replace(task, origin=replace(task.origin, layout=layout)), dense)
     values = _solved(task, result).reshape(len(wanted), count)
     for (series, row, _, shift), y in zip(wanted, values, strict=True):
-        yield series, dense[row] - shift, y
+        yield 0, series, dense[row] - shift, y
 
 
 def _between(times: Any) -> Any:
@@ -103,9 +110,9 @@ def _saved_at(task: Task, save: Any) -> Task:
 
 def _solved(task: Task, result: Result) -> Any:
     scratch = Result({}, result.route, result.labels, Timings(), result.transfers)
-    arrays, _ = solve(task, slice(0, 1), Monitor(1), scratch)
+    arrays, _ = solve(task, slice(0, task.members.size), Monitor(task.members.size), scratch)
     return devices.to_host(arrays["y"], result.route.device, result.transfers)
 
 
 def _short(values: Any, digits: int) -> list[float]:
-    return [float(f"{x:.{digits}g}") for x in values]
+    return [float(f"{x:.{digits}g}") for x in values.tolist()]
