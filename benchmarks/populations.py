@@ -17,7 +17,7 @@ import sensemble
 
 from .population_models import THEOPHYLLINE, target_mediated
 
-SIZES, PEER_SIZES = (100, 250, 500, 1000, 2000), (100,)
+SIZES, PEER_SIZES = (25, 100, 250, 500, 1000, 2000), (25,)
 SCRIPT = Path(__file__).with_suffix(".R")
 
 
