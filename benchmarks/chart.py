@@ -24,7 +24,7 @@ def draw(lines):
     panel = figure.add_subplot(xscale="log", xlabel="the peer's time over ours, at equal error")
     colours = ["#0072B2" if ratio >= 1 else "#D55E00" for ratio in ratios]
     bars = panel.barh(names, [ratio - 1 for ratio in ratios], left=1, color=colours)
-    panel.bar_label(bars, [f"{ratio:.3g}" for ratio in ratios], padding=3)
+    panel.bar_label(bars, [f"{float(f'{ratio:.3g}'):,g}" for ratio in ratios], padding=3)
     panel.axvline(1, color="black", linewidth=0.8)
     panel.set(xlim=(0.4, 2.5 * max(ratios)), ylim=(len(names), -1))
     panel.xaxis.set_major_formatter("{x:g}")
