@@ -36,6 +36,7 @@ _AXES |= dict.fromkeys(("quantiles", "quantile_error"), (*_CELL, "quantile"))
 _AXES |= dict.fromkeys((*_WITH_INTERVALS, "mu", "sigma"), (*_CELL, "column"))
 _AXES |= {f"{name}_interval": (*_CELL, "column", "bound") for name in _WITH_INTERVALS}
 _AXES |= dict.fromkeys(("dv", "cens", "pred", "ipred", "iwres", "cwres"), ("member", "time"))
+_AXES["endpoint"] = ("member", "time")
 _AXES |= dict.fromkeys(("eta", "eta_error"), ("member", "random"))
 _AXES |= dict.fromkeys(("theta", "theta_error"), ("wrt",)) | {"theta_covariance": ("wrt", "by")}
 _AXES |= dict.fromkeys(("omega", "omega_error"), ("random", "random_by"))
@@ -87,6 +88,8 @@ class Labels(Record):
     stratum: list[str] = field(default_factory=list)
     plotted: list[str] = field(default_factory=list)
     """What a predictive check has across, and upward."""
+    endpoint: list[str] = field(default_factory=list)
+    """What a population's observations measure, if that is several things."""
 
     @property
     def entry(self) -> Sequence[str]:

@@ -1,5 +1,7 @@
 """The summary, tables and plots of a population fit, from a result that is written out here."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -62,3 +64,18 @@ def test_plots(fit):
     drawn = {mark["label"]: mark["y"] for mark in panel["marks"]}
     assert drawn["PRED"] == [4, 2, 1.5]
     assert (drawn["DV"], drawn["censored, at its limit"]) == ([3, 1], [0.5])
+
+
+def test_each_endpoint_has_panels_of_its_own(fit):
+    fit.arrays["endpoint"] = np.array([[0, 1, 1], [1, 0, 0]])
+    fit.labels = replace(fit.labels, endpoint=["DVID = 1", "DVID = $2"])
+    panels = scene_of(fit.plot())["panels"]
+    assert [panels[at]["marks"][0]["y"] for at in (0, 4)] == [[3, 2], [1, 4]]
+    assert [each["x"]["label"] for each in panels[8:]] == ["u", "v"]
+    panels = scene_of(fit.plot(member=0))["panels"]
+    drawn = [{mark["label"]: mark["y"] for mark in panel["marks"]} for panel in panels]
+    assert [(each["PRED"], each["DV"]) for each in drawn] == [([4], [3]), ([2, 1.5], [1])]
+    (panel,) = scene_of(fit.plot(member=1, outputs=["DVID = $2"]))["panels"]
+    assert panel["title"] == "DVID = $2"
+    observed = fit.to_pandas().dropna(subset="dv")
+    assert observed.query("endpoint == 'DVID = 1'")["dv"].tolist() == [3, 2]

@@ -10,6 +10,8 @@ from ..lowering import Task
 from ..lowering.importers.subjects import Subjects
 from ..lowering.population import MEAN, SD
 
+ENDPOINT_COLUMNS = "DVID", "CMT"
+"""Those that say what a row measures."""
 _SMALL = 1e-2
 """The usual `atol` suits values down to this."""
 _LEAST_FACTOR = 1e-20

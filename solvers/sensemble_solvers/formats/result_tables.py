@@ -29,7 +29,7 @@ _ROW_AXES = ("member", "time", "output")
 _POOLED_ROW_AXES = ("bin", "time", "output", "column", "quantile")
 _OWN_ROW_AXES = ("wrt", "random", "observation")
 """An array that starts with one of these has rows of its own."""
-_CODES = ("method", "ending", "interval_end", "stratum")
+_CODES = ("method", "ending", "interval_end", "stratum", "endpoint")
 _MOST_SPREAD = 256
 """Entries of the model's arrays that become columns."""
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -375,10 +375,55 @@ def test_two_endpoints_and_a_logarithm_before_the_dose():
     )
     np.testing.assert_allclose(result["loss"], wanted, atol=1e-5)
     assert not result.warnings
+    assert result.labels.endpoint == ["CMT = 1", "CMT = 2"]
+    assert result["endpoint"].tolist() == [[0, *[0, 1] * 3]] * 20
+
+
+@pytest.mark.parametrize(
+    ("columns", "mean", "names", "is_warned"),
+    [
+        ({"CMT": [1, 1, 2, 2]}, "y", ["CMT = 1", "CMT = 2"], True),
+        ({"CMT": [1, 1, 2, 2], "z": [0, 1, 0, 1]}, "y + z", ["CMT = 1", "CMT = 2"], True),
+        ({"CMT": [1, 1, 2, 2], "z": [0, 0, 1, 1]}, "y + z", ["CMT = 1", "CMT = 2"], False),
+        ({"CMT": [1, None, 2, 2]}, "y + CMT", ["CMT = 1", "CMT = 2", "no CMT"], False),
+        ({"CMT": [1, 2, 1, 2], "dvid": [*"aabb"]}, "y", ["DVID = a", "DVID = b"], True),
+        ({"CMT": [2, None, 2, 2], "DVID": [1] * 4}, "y", [], False),
+    ],
+)
+def test_endpoints_that_the_model_takes_for_one_are_named(columns, mean, names, is_warned):
+    job = intercepts(layout(4), observation={"mean": mean, "sd": "sd"})
+    job["model"]["states"]["other"], job["model"]["equations"]["other"] = 0, 0
+    for row in job["records"]["rows"]:
+        row |= {name: values[row["TIME"]] for name, values in columns.items()}
+    result = sensemble.run(job)
+    assert (result.labels.endpoint, "endpoint" in result) == (names, bool(names))
+    assert any("fitted as one quantity" in line for line in result.warnings) == is_warned
+
+
+def test_occasions_share_a_variance_through_a_fixed_effect():
+    """A balanced nested layout, whose three variances follow from its sums of squares."""
+    rng, sizes = np.random.default_rng(0), [(30, 1, 1), (30, 2, 1), (30, 2, 2)]
+    values = sum(sd * rng.normal(size=size) for sd, size in zip((2, 1, 0.3), sizes, strict=True))
+    job = intercepts(
+        values.reshape(30, 4),
+        random={"eta": 1, "kappa1": 1, "kappa2": 1},
+        fixed=["kappa1", "kappa2"],
+        observation={"mean": "y + iov*where(OCC == 1, kappa1, kappa2)", "sd": "sd"},
+    )
+    job["model"]["parameters"] |= {"iov": 0.5, "kappa1": 0, "kappa2": 0}
+    for row in job["records"]["rows"]:
+        row["OCC"] = 1 + row["TIME"] // 2
+    result = sensemble.run(job)
+    within = values.var(axis=2, ddof=1).mean()
+    occasions = values.mean(axis=2).var(axis=1, ddof=1).mean()
+    wanted = values.mean(axis=(1, 2)).var() - occasions / 2, within, occasions - within / 2
+    np.testing.assert_allclose([result["omega"][0, 0], *result["theta"][1:] ** 2], wanted, 2e-3)
 
 
 def test_on_a_server_and_with_progress(server):
     job, seen = intercepts(layout()), []
+    for row in job["records"]["rows"]:
+        row["DVID"] = 1 + row["TIME"] % 2
     assert_same_arrays(server.client.run(job), sensemble.run(job, progress=seen.append))
     assert [now.done for now in seen] == sorted(now.done for now in seen)
 

@@ -29,6 +29,7 @@ from ..selection import select, starts_of, table_of
 from ..tally import Tally, tally
 from . import findings
 from .coordinates import Coordinates
+from .endpoints import Endpoints, endpoints_of
 from .estimation import Estimate, estimate
 from .measurements import measurements_of
 from .objective import NoSubjectsError, Objective
@@ -99,11 +100,15 @@ class PopulationFit(Analysis):
         """With the job's own outputs, and then the observation."""
         return with_kernel_for(self.task, (), tuple(self.task.job.outputs or ()))
 
+    @cached_property
+    def _endpoints(self) -> Endpoints | None:
+        return endpoints_of(self.task)
+
     def own_shapes(self) -> Shapes:
         times, effects = self.task.schedule.count, len(self._population.random)
         shapes: Shapes = {"y": (times, len(self._shown.output_labels) - 2), "loss": ()}
         shapes |= dict.fromkeys(("eta", "eta_error"), (effects,))
-        return shapes | dict.fromkeys(_BY_TIME, (times,))
+        return shapes | dict.fromkeys([*_BY_TIME, *["endpoint"] * bool(self._endpoints)], (times,))
 
     @property
     def _shared_shapes(self) -> Shapes:
@@ -143,6 +148,10 @@ class PopulationFit(Analysis):
         )
         arrays = {name: np.full((size, *shape), np.nan) for name, shape in self.shapes.items()}
         arrays |= {name: np.full(shape, np.nan) for name, shape in self._shared_shapes.items()}
+        if endpoints := self._endpoints:
+            arrays["endpoint"] = endpoints.codes.copy()
+            result.labels = replace(result.labels, endpoint=[*endpoints.names])
+            result.warnings += endpoints.warnings
         with np.errstate(all="ignore"):
             self._fit(arrays, monitor, result)
         monitor.report("solving", span.stop)

@@ -9,10 +9,8 @@ from ... import limits
 from ...errors import JobError, quote, suggest
 from ...lowering.importers.subjects import Subjects
 from ...spec import Analysis
-from ..observed import censoring_of
+from ..observed import ENDPOINT_COLUMNS, censoring_of
 from .bins import bin_of, edges_for
-
-_ENDPOINTS = ("CMT", "DVID")
 
 
 class Observations(NamedTuple):
@@ -72,7 +70,7 @@ def observations_of(subjects: Subjects, analysis: Analysis, is_usable: Any = Tru
         bins[own[where >= 0]] = len(found) + numbers
         pair = _limits(values[own], censored[own], name, warnings)
         found += [(edges[at : at + 2], pair, stratum) for at in used]
-    for column in _ENDPOINTS:
+    for column in ENDPOINT_COLUMNS:
         warnings += _mixed(subjects, column, places, strata)
     if not found:
         reason = f"no observation lies within them. The times go from {times.min():g} to"

@@ -63,7 +63,7 @@ def output_names(result: ResultData, array: str) -> list[str]:
     if array == "observed_quantiles":
         return labels.stratum
     if array in ("omega", "pred", "dv"):
-        return []
+        return [] if array == "dv" else labels.endpoint
     return [] if array.endswith("gradient") or array in _BY_PARAMETER else labels.output
 
 

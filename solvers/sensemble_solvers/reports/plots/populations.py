@@ -1,15 +1,19 @@
 """A population fit: how well it meets the data, over all subjects and for single ones."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...devices import as_numpy
+from ..layout import printable
 from ..reading import rows_of, spread_rows
 from .canvas import BLUE, COLOURS, GREY, MOST_PANELS, ORANGE, Canvas, wrapped
 
 _MOST_SUBJECTS, _MOST_DOTS = 20_000, 20_000
 _FEWEST_IN_A_MEAN, _MOST_MEANS = 15, 12
+_PAIRS = ("pred", "dv"), ("ipred", "dv"), ("t", "cwres"), ("pred", "cwres")
 _PURPLE = COLOURS[3]
 _LETTERS = {"pred": "PRED", "ipred": "IPRED", "dv": "DV", "cwres": "CWRES", "t": "t"}
 
@@ -28,20 +32,36 @@ def draw_goodness(canvas: Canvas) -> None:
         len(shown) < len(places) or len(rows) < size
     )
     canvas.notes += ["no censored ones"] * bool(is_censored.any())
-    effects = canvas.some(range(len(result.labels.random)), MOST_PANELS - 4, "random effects")
-    panels = canvas.panels(4 + len(effects), across=4)
-    pairs = ("pred", "dv"), ("ipred", "dv"), ("t", "cwres"), ("pred", "cwres")
-    for panel, (across, upward) in zip(panels, pairs, strict=False):
-        _against(panel, arrays[across][shown], arrays[upward][shown], is_residual=upward != "dv")
-        panel.set(xlabel=_LETTERS[across], ylabel=_LETTERS[upward])
+    views = [*itertools.product(_endpoints(canvas, rows, 2), _PAIRS)]
+    room = MOST_PANELS - len(views)
+    effects = canvas.some(range(len(result.labels.random)), room, "random effects")
+    panels = canvas.panels(len(views) + len(effects), across=4)
+    for panel, ((name, is_own), (across, upward)) in zip(panels, views, strict=False):
+        own = shown[is_own.ravel()[shown]]
+        _against(panel, arrays[across][own], arrays[upward][own], is_residual=upward != "dv")
+        panel.set(xlabel=_LETTERS[across], ylabel=_LETTERS[upward], title=name)
     eta, omega, shrinkage = rows_of(result, "eta", rows), result["omega"], result["shrinkage"]
-    for panel, at in zip(panels[4:], effects, strict=True):
+    for panel, at in zip(panels[len(views) :], effects, strict=True):
         _distribution(panel, eta[:, at], float(as_numpy(omega)[at, at]))
         panel.set(xlabel=wrapped(result.labels.random[at]), ylabel="subjects")
         if np.isfinite(share := as_numpy(shrinkage)[at]):
             panel.set_title(f"shrinkage {share:z.0%}", size="medium")
     canvas.legend(panels[0])
     canvas.title(f"Population fit of {size:,} subjects: objective {float(result['objective']):.2f}")
+
+
+def _endpoints(canvas: Canvas, rows: Any, most: int) -> Sequence[tuple[str, Any]]:
+    """Each has units of its own, and so panels too. Gives its title, and where it was measured."""
+    result = canvas.result
+    if not result.labels.endpoint:
+        return [("", np.ones((len(rows), result["dv"].shape[1]), bool))]
+    codes, has_dv = rows_of(result, "endpoint", rows), np.isfinite(rows_of(result, "dv", rows))
+    measured = {*codes[has_dv].tolist()}
+    chosen = [at for at in canvas.outputs if at in measured] or canvas.outputs
+    return [
+        (wrapped(printable(result.labels.endpoint[at])).replace("$", r"\$"), codes == at)
+        for at in canvas.some(chosen, most, "endpoints")
+    ]
 
 
 def _against(panel: Any, x: Any, y: Any, is_residual: bool) -> None:
@@ -83,15 +103,18 @@ def _distribution(panel: Any, eta: Any, variance: float) -> None:
 def draw_subjects(canvas: Canvas) -> None:
     result = canvas.result
     chosen = canvas.members or range(len(result.labels.member))
-    rows = np.array(canvas.some(chosen, MOST_PANELS, "subjects"))
+    endpoints = _endpoints(canvas, np.array(chosen[:MOST_PANELS]), 4)
+    rows = np.array(canvas.some(chosen, MOST_PANELS // len(endpoints), "subjects"))
     t, dv, cens, pred, ipred = (
         rows_of(result, n, rows) for n in ("t", "dv", "cens", "pred", "ipred")
     )
     is_censored = np.nan_to_num(cens) != 0
-    panels = canvas.panels(len(rows), across=4 if len(rows) > 9 else None)
-    for at, panel in enumerate(panels):
+    views = [*itertools.product(range(len(rows)), endpoints)]
+    across = len(endpoints) if len(endpoints) > 1 else None
+    panels = canvas.panels(len(views), 4 if len(views) > 9 and across != 3 else across)
+    for panel, (at, (name, is_own)) in zip(panels, views, strict=True):
         order = np.argsort(t[at], kind="stable")
-        order = order[np.isfinite(ipred[at, order]) | np.isfinite(pred[at, order])]
+        order = order[(is_own[at] & (np.isfinite(ipred[at]) | np.isfinite(pred[at])))[order]]
         # Several measurements at one time are of unlike things, which no line should join.
         is_series = len(order) > 1 and np.diff(t[at, order]).all()
         for values, label, colour, line, mark in (
@@ -101,11 +124,13 @@ def draw_subjects(canvas: Canvas) -> None:
             look = line if is_series else mark
             panel.plot(t[at, order], values[at, order], look, color=colour, label=label)
         hollow = {"color": ORANGE, "markerfacecolor": "none"}
-        panel.plot(t[at, ~is_censored[at]], dv[at, ~is_censored[at]], "o", label="DV", **hollow)
+        own = is_own[at] & ~is_censored[at]
+        panel.plot(t[at, own], dv[at, own], "o", label="DV", **hollow)
         if is_censored.any():
-            own = is_censored[at]
+            own = is_own[at] & is_censored[at]
             panel.plot(t[at, own], dv[at, own], "s", color=_PURPLE, label="censored, at its limit")
-        panel.set(xlabel="t", ylabel="DV", title=canvas.member_name(rows[at]) * (len(rows) > 1))
+        title = [canvas.member_name(rows[at])] * (len(rows) > 1) + [name] * bool(name)
+        panel.set(xlabel="t", ylabel="DV", title="\n".join(title))
     canvas.legend(panels[0])
     whose = canvas.member_name(rows[0]) if len(rows) == 1 else f"{len(chosen):,} subjects"
     canvas.title(f"Data and predictions of {whose}")
