@@ -3,6 +3,7 @@
 from ..errors import JobError, quote, suggest
 from ..formats.sbml.names import names_of
 from ..spec import Job
+from ..symbolic.parser import names_in, parse
 
 MEAN, SD = "observation.mean", "observation.sd"
 """Names that no job can declare."""
@@ -22,14 +23,17 @@ def with_observation(job: Job) -> Job:
 def require_random(job: Job) -> None:
     assert job.population
     model = job.model
-    known = [*model.parameters, *(names_of(model.sbml_text).parameters if model.sbml_text else ())]
+    known = (names_of(model.sbml_text).parameters if model.sbml_text else {}) | model.parameters
     for name in job.population.random:
         if name not in known:
             reason = (
                 f"{quote(name)} is no parameter of the model. Declare it there, with the value 0."
             )
             raise JobError("population.random", f"{reason} {suggest(name, known)}")
-        if isinstance(value := model.parameters.get(name), float) and value:
+        value, field = known[name], f"model.parameters.{name}"
+        if isinstance(value, str) and {*names_in(value, field)} <= {"pi"}:
+            value = parse(value, field, {}).number
+        if isinstance(value, float) and value:
             raise JobError(
                 "population.random",
                 f"{name!r} is {value:g} in the model, and a random effect has the mean 0. Set it to"

@@ -10,6 +10,7 @@ from benchmarks.population_models import THEOPHYLLINE
 from tests.jobs import assert_same_arrays, one_state
 from tests.public_data import DATA, needs
 from tests.solvers.analyses.mixed_effects import OMEGA, TRUTH, job_for, oral, share, slopes, study
+from tests.solvers.formats.sbml_models import sbml
 
 FREE = (0, 1, 2, 2), (0, 1, 1, 2)
 
@@ -418,6 +419,32 @@ def test_occasions_share_a_variance_through_a_fixed_effect():
     occasions = values.mean(axis=2).var(axis=1, ddof=1).mean()
     wanted = values.mean(axis=(1, 2)).var() - occasions / 2, within, occasions - within / 2
     np.testing.assert_allclose([result["omega"][0, 0], *result["theta"][1:] ** 2], wanted, 2e-3)
+
+
+def test_an_sbml_model_with_a_random_size_and_a_covariate():
+    subjects, kinetics = study(8, 1), {"absorb": ("gut", "cp", "ka*exp(eta_ka)*gut*cell", {})}
+    job = job_for(subjects)
+    text = sbml(
+        {"gut": 0, "cp": 0},
+        job["model"]["parameters"] | {"CL": 1},
+        kinetics | {"clear": ("cp", None, "CL*cp", {})},
+        rules={"CL": "cl*exp(eta_cl)*(WT/70)^power"},
+        initial={"cell": "v*exp(eta_v)"},
+    )
+    result = sensemble.run(job | {"model": {"sbml_text": text}})
+    theta = dict(zip(result.labels.wrt, result["theta"], strict=True))
+    assert theta.keys() == TRUTH.keys()
+    shares = [share(theta, result["omega"], own)[0] for own in subjects]
+    np.testing.assert_allclose(result["loss"], shares, atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", ["population_fit", "solve"])
+@pytest.mark.parametrize(
+    "model", [one_state(0, "eta", sd=1, eta="1/2"), {"sbml_text": sbml({"y": 1}, {"eta": 0.5})}]
+)
+def test_a_random_effect_does_not_replace_a_typical_value(model, kind):
+    with pytest.raises(sensemble.JobError, match=r"'eta' is 0\.5 in the model"):
+        sensemble.run(intercepts(layout(3)) | {"model": model, "analysis": {"kind": kind}})
 
 
 def test_on_a_server_and_with_progress(server):

@@ -19,7 +19,7 @@ class Names(NamedTuple):
 
     settable: dict[str, str]
     """With the SBML id of each."""
-    parameters: list[str]
+    parameters: dict[str, float | None]
     """The constants that have a number of their own, but for an event's delay of 0."""
     states: list[str]
     outputs: list[str]
@@ -44,15 +44,14 @@ def names_of(text: str) -> Names:
         free = [symbol for symbol in symbols.declared if symbol not in symbols.assigned]
         constant = symbols.static - symbols.assigned.keys() - symbols.initial.keys()
         constant -= symbols.idle_delay_constants()
-        parameters = [s for s in symbols.parameters if s in constant]
+        parameters = {name_of(s): symbols.declared[s] for s in symbols.parameters if s in constant}
         states = [s for s in free if s in symbols.species]
         states += [s for s in free if s not in symbols.species and s not in symbols.static]
         free_species = (s for s in free if symbols.is_concentration(s) and s not in symbols.rated)
         amounts = {name_of(s): f"amount({name_of(s)})" for s in free_species}
         outputs = [*symbols.species, *(s for s in states if s not in symbols.species)]
-        lists = parameters, states, outputs or symbols.declared
-        named = [[*map(name_of, each)] for each in lists]
-        return Names._make([{name_of(s): s for s in free}, *named, amounts])
+        named = [[*map(name_of, each)] for each in (states, outputs or symbols.declared)]
+        return Names._make([{name_of(s): s for s in free}, parameters, *named, amounts])
 
 
 def require_settable(text: str, names: list[str], field: str) -> list[str]:
