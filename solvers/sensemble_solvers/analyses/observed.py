@@ -32,6 +32,27 @@ def censoring_of(subjects: Subjects) -> Any:
     return codes
 
 
+def cells_of(subjects: Subjects, header: str) -> list[Any]:
+    """A column's number or text at each row. A value holds for its subject's empty cells.
+
+    An endpoint is what the model would read. So a CMT is its place, or the name that rows give it.
+    """
+    study, table = subjects.study, subjects.study.table
+    cells, headers = table.cells(header), table.match(ENDPOINT_COLUMNS)
+    if header == headers.get("CMT"):
+        places, rows = study.data["CMT"].tolist(), np.flatnonzero(study.events.observes).tolist()
+        names = {places[row]: cells[row] for row in rows if isinstance(cells[row], str)}
+        return [names.get(place, place) for place in places]
+    for name, own in table.match(subjects.curves).items():
+        if own == header == headers.get("DVID"):
+            return [*subjects.curves[name].tolist()]
+    for rows in study.rows:
+        held = next((cells[row] for row in rows if cells[row] is not None), None)
+        for row in rows:
+            held = cells[row] = held if cells[row] is None else cells[row]
+    return cells
+
+
 def saving_only(task: Task, has_dv: Any) -> Task:
     """So that a prediction such as log(0) does no harm where nothing was measured."""
     save = np.where(has_dv, task.schedule.save, np.nan)

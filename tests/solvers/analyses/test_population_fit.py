@@ -386,9 +386,14 @@ def test_two_endpoints_and_a_logarithm_before_the_dose():
         ({"CMT": [1, 1, 2, 2]}, "y", ["CMT = 1", "CMT = 2"], True),
         ({"CMT": [1, 1, 2, 2], "z": [0, 1, 0, 1]}, "y + z", ["CMT = 1", "CMT = 2"], True),
         ({"CMT": [1, 1, 2, 2], "z": [0, 0, 1, 1]}, "y + z", ["CMT = 1", "CMT = 2"], False),
-        ({"CMT": [1, None, 2, 2]}, "y + CMT", ["CMT = 1", "CMT = 2", "no CMT"], False),
+        ({"CMT": [0, None, 2, "other"]}, "y + CMT", ["CMT = 1", "CMT = other"], False),
+        ({"CMT": [None, None, 2, 2]}, "y", ["CMT = 1", "CMT = 2"], True),
+        ({"CMT": [1, 1, 2, 2]}, "y + where(CMT == 3, 1, 0)", ["CMT = 1", "CMT = 2"], True),
+        ({"DVID": [0, None, 1, None]}, "y + DVID", ["DVID = 0", "DVID = 1"], False),
+        ({"DVID": [1, 2, 3, 3]}, "y + (DVID == 1)", ["DVID = 1", "DVID = 2", "DVID = 3"], True),
+        ({"DVID": [*"aabb"], "CMT": [1, 2, 3, 4]}, "y + CMT", ["DVID = a", "DVID = b"], False),
         ({"CMT": [1, 2, 1, 2], "dvid": [*"aabb"]}, "y", ["DVID = a", "DVID = b"], True),
-        ({"CMT": [2, None, 2, 2], "DVID": [1] * 4}, "y", [], False),
+        ({"CMT": [2, "other", 2, 2], "DVID": [1] * 4}, "y", [], False),
     ],
 )
 def test_endpoints_that_the_model_takes_for_one_are_named(columns, mean, names, is_warned):
@@ -422,7 +427,7 @@ def test_occasions_share_a_variance_through_a_fixed_effect():
 
 
 def test_an_sbml_model_with_a_random_size_and_a_covariate():
-    subjects, kinetics = study(8, 1), {"absorb": ("gut", "cp", "ka*exp(eta_ka)*gut*cell", {})}
+    subjects, kinetics = study(16, 1), {"absorb": ("gut", "cp", "ka*exp(eta_ka)*gut*cell", {})}
     job = job_for(subjects)
     text = sbml(
         {"gut": 0, "cp": 0},

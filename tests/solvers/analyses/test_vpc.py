@@ -143,6 +143,14 @@ def test_unlike_measurements_in_one_bin_earn_a_warning():
     assert check(rows, 10, stratify="DVID").warnings == []
 
 
+def test_strata_take_cmt_as_the_model_does():
+    rows = study([10] * 4)
+    for row, cell in zip(rows, ["y", 2, None, 2, 1, 1, "y", 0] * 2, strict=True):
+        row["CMT"] = cell
+    result = check(rows, 10, stratify="CMT", bins=1)
+    assert (result.labels.stratum, result["bin_count"].tolist()) == (["CMT = 2", "CMT = y"], [4, 8])
+
+
 def test_automatic_bins_find_the_planned_times():
     planned = np.array([0.5, 1, 2, 4, 8, 12, 24]).repeat(12)
     times = planned * np.random.default_rng(0).uniform(0.9, 1.1, len(planned))

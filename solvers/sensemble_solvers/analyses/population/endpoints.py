@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...lowering import Task
-from ..observed import ENDPOINT_COLUMNS
+from ...lowering.frame import Frame
+from ...lowering.model.scope import Scope
+from ...lowering.model.storage import Storage
+from ...lowering.population import MEAN, SD
+from ...symbolic.graph import number, substitute
+from ...symbolic.shaped import flat
+from ..fit.findings import some_of
+from ..observed import ENDPOINT_COLUMNS, cells_of
 
 
 class Endpoints(NamedTuple):
@@ -23,20 +30,21 @@ def endpoints_of(task: Task) -> Endpoints | None:
     has_dv = np.isfinite(subjects.observed("DV"))
     headers = table.match(ENDPOINT_COLUMNS)
     for column in filter(headers.get, ENDPOINT_COLUMNS):
-        cells = table.cells(headers[column])
-        if len({cells[row] for row in subjects.rows[has_dv].tolist()} - {None, 0}) < 2:
+        cells = cells_of(subjects, headers[column])
+        if len({cells[row] for row in subjects.rows[has_dv].tolist()}) < 2:
             continue
         own = [cells[row] for row in subjects.rows[is_row].tolist()]
         values = sorted({*own}, key=lambda cell: (cell is None, isinstance(cell, str), cell))
         numbers, codes = {cell: at for at, cell in enumerate(values)}, np.zeros_like(is_row, "i4")
         codes[is_row] = [numbers[cell] for cell in own]
-        note = (
-            f"The observations differ in {column}, but the model reads no column that changes with"
-            " it, so all are fitted as one quantity. If they are not one, write the observation"
-            f" with where({column} == ..., ..., ...)."
-        )
-        is_told = headers[column] in subjects.curves or _is_told_apart(task, codes[has_dv], has_dv)
-        return Endpoints(codes, [_name(column, cell) for cell in values], [note] * (not is_told))
+        names = [_name(column, cell) for cell in values]
+        warnings = [
+            f"The model has one mean and sd for {some_of([names[at] for at in alike])}, so they are"
+            " fitted as one quantity. If they are not one, write the observation with"
+            f" where({column} == ..., ..., ...)."
+            for alike in _alike(task, codes[has_dv], has_dv)
+        ]
+        return Endpoints(codes, names, warnings)
     return None
 
 
@@ -46,11 +54,22 @@ def _name(column: str, cell: Any) -> str:
     return f"{column} = {cell if isinstance(cell, str) else format(cell, '.12g')}"
 
 
-def _is_told_apart(task: Task, codes: Any, has_dv: Any) -> bool:
-    """Whether the model reads a column that changes, and does so only with the endpoint."""
-    subjects = task.origin.subjects
+def _alike(task: Task, codes: Any, has_dv: Any) -> list[list[int]]:
+    """Groups of endpoints whose observation is one expression, once their columns are put in."""
+    subjects, outline = task.origin.subjects, task.outline
     assert subjects
-    read = [values[subjects.rows] for values in subjects.curves.values()]
-    read += [np.broadcast_to(np.c_[values], has_dv.shape) for values in task.origin.own.values()]
+    read = {name: values[subjects.rows[has_dv]] for name, values in subjects.curves.items()}
+    read |= {name: values[has_dv.nonzero()[0]] for name, values in task.origin.own.items()}
     _, first, places = np.unique(codes, return_index=True, return_inverse=True)
-    return any(np.ptp(x) and (x == x[first][places]).all() for x in (a[has_dv] for a in read))
+    read = {n: x for n, x in read.items() if n == "CMT" or (x == x[first][places]).all()}
+    storage = Storage(outline, False)
+    scope = Scope(outline, Frame(len(storage.inputs), False, False), storage, None)
+    mean, sd, *columns = (flat(scope.names[name]) for name in (MEAN, SD, *read))
+    forms: dict[int, set[Any]] = {}
+    for code, *values in np.unique(np.column_stack([codes, *read.values()]), axis=0).tolist():
+        known = dict(zip(columns, map(number, values), strict=True))
+        forms.setdefault(int(code), set()).add(tuple(substitute([mean, sd], known)))
+    groups: dict[frozenset[Any], list[int]] = {}
+    for code, own in forms.items():
+        groups.setdefault(frozenset(own), []).append(code)
+    return [group for group in groups.values() if len(group) > 1]

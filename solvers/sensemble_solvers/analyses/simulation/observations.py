@@ -9,7 +9,7 @@ from ... import limits
 from ...errors import JobError, quote, suggest
 from ...lowering.importers.subjects import Subjects
 from ...spec import Analysis
-from ..observed import ENDPOINT_COLUMNS, censoring_of
+from ..observed import ENDPOINT_COLUMNS, cells_of, censoring_of
 from .bins import bin_of, edges_for
 
 
@@ -90,8 +90,8 @@ def _mixed(subjects: Subjects, column: str, places: Any, strata: Any) -> list[st
     table = subjects.study.table
     if (header := table.match([column]).get(column)) is None:
         return []
-    cells, rows = table.cells(header), subjects.rows.ravel()[places].tolist()
-    pairs = {(at, cells[row]) for at, row in zip(strata.tolist(), rows, strict=True) if cells[row]}
+    cells, rows = cells_of(subjects, header), subjects.rows.ravel()[places].tolist()
+    pairs = {(at, cells[row]) for at, row in zip(strata.tolist(), rows, strict=True)}
     if len(pairs) == len({at for at, _ in pairs}):
         return []
     return [f"Observations with different {column} share their bins. Add it to analysis.stratify."]
@@ -104,19 +104,15 @@ def _require_filled(subjects: Subjects, is_empty: Any, name: str) -> None:
 
 
 def _strata(subjects: Subjects, columns: list[str] | None, places: Any) -> tuple[list[str], Any]:
-    """Their names, and that of each observation. A value holds for its subject's empty cells."""
+    """Their names, and that of each observation."""
     if not columns:
         return ["all"], np.zeros(len(places), int)
     study, rows, keys = subjects.study, subjects.rows.ravel()[places].tolist(), []
     for name in columns:
-        cells = study.table.cells(header_of(subjects, name, "stratify"))
-        for subject in study.subjects.values():
-            held = next((cells[row] for row in subject.rows if cells[row] is not None), None)
-            if held is None:
-                reason = f"the subject has no {quote(name)}, and the check needs it. Fill it in."
-                raise study.table.error(reason, subject.rows[0])
-            for row in subject.rows:
-                held = cells[row] = held if cells[row] is None else cells[row]
+        cells = cells_of(subjects, header_of(subjects, name, "stratify"))
+        if None in cells:
+            reason = f"the subject has no {quote(name)}, and the check needs it. Fill it in."
+            raise study.table.error(reason, cells.index(None))
         keys.append([(isinstance(cells[row], str), cells[row]) for row in rows])
     each = list(zip(*keys, strict=True))
     numbers = {key: at for at, key in enumerate(sorted(set(each)))}
