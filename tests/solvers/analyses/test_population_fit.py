@@ -275,6 +275,22 @@ def test_a_random_lag_among_the_samples_has_rough_standard_errors():
     assert result["theta_error"][at] == pytest.approx(of_a_mean, rel=0.25)
 
 
+def test_errors_at_a_kink_are_those_of_the_linear_model():
+    """One more subject has its mode at a kink, and says next to nothing of the estimates."""
+    values = layout(400)[:, :2]
+    values -= values.mean()
+    job = intercepts(values, observation={"mean": "where(K, abs(eta - 1), y)", "sd": "sd"})
+    job["model"]["parameters"]["mu"] = 1e-3
+    rows = [row | {"K": 0} for row in job["records"]["rows"]]
+    job["records"]["rows"] = [*rows, {"ID": -1, "TIME": 0, "DV": -0.5, "K": 1}]
+    result = sensemble.run(job)
+    assert any("only rough" in warning for warning in result.warnings)
+    within, of_means = values.var(axis=1, ddof=1).mean(), values.mean(axis=1).var()
+    variances = np.array([of_means, within / 2, 2 * of_means**2 + within**2 / 2]) / 400
+    found = [*result["theta_error"], result["omega_error"].item()]
+    np.testing.assert_allclose(found, np.sqrt(variances), 0.01)
+
+
 def errors_in_errors(subjects):
     result = sensemble.run(job_for(subjects))
     found = np.append(result["theta"], result["omega"][FREE])

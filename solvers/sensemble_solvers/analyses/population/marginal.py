@@ -113,6 +113,23 @@ def marginal(
     )
 
 
+def scatter_information(found: Prediction, omega: Any, is_exact: Any) -> tuple[Any, Any]:
+    """What the expected Hessian gains by θ twice, and by θ and Ω, since η takes up some scatter.
+
+    For a model linear in η it is tr(W ∂V W ∂V), with V = 1 + a Ω aᵀ, W = V⁻¹ and ∂V/∂θ = diag 2c.
+    """
+    count, whole = found.slopes.shape[-1] - len(omega), found.information
+    kept = np.linalg.inv(np.eye(len(omega)) + omega @ whole[:, count:, count:])
+    covariance, a, c = kept @ omega, found.slopes[:, :, 0, count:], found.slopes[:, :, 1]
+    c = c[..., :count] - c[..., count:] @ covariance @ whole[:, count:, :count]
+    c *= is_exact[..., None]
+    moments = np.einsum("nti,ntj,ntk->injk", c, a, a)
+    pulled, leverage = covariance @ moments, np.vecdot(a @ covariance, a)
+    own = 4 * np.einsum("injk,lnkj->il", pulled, pulled)
+    own -= 8 * np.einsum("nt,nti,ntl->il", leverage, c, c)
+    return own, 2 * (kept.swapaxes(1, 2) @ moments @ kept).sum(axis=1)
+
+
 def _floored(values: Any) -> tuple[Any, Any]:
     """Curvatures that level off toward half of `_FLAT`, and the slopes of their logarithms.
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...status import FIRST_FAILURE
 from ..fit.trust_region import times
 from .coordinates import Coordinates
-from .marginal import Marginal, marginal
+from .marginal import Marginal, marginal, scatter_information
 from .modes import Modes, find_modes
 from .predictions import Predictions
 
@@ -122,6 +122,26 @@ class Objective:
         pairs = (flat.T @ flat).reshape((effects,) * 4).swapaxes(1, 2).reshape(effects**2, -1)
         slopes = slopes.reshape(-1, effects**2)
         found[count:, count:] = slopes @ pairs @ slopes.T
+        return found
+
+    def whole_information(self, point: Point) -> Any:
+        """`information` counts sd's share as if each η were known. This costs a solve more."""
+        coordinates, place, found = self.coordinates, point.place, self.information(point)
+        count, root, slopes = (
+            coordinates.count,
+            coordinates.root(place),
+            coordinates.omega_slopes(place),
+        )
+        theta, stretch = coordinates.theta(place), coordinates.stretch(place)[:count]
+        x = np.hstack([np.tile(theta, (len(point.rows), 1)), point.modes.u @ root.T])
+        for some in self._parts(len(x), 2 * len(root) * x.shape[1]):
+            rows = point.rows[some]
+            solved = self.predictions.second(rows, x[some], 0 * x[some, None])
+            is_exact = self.predictions.measurements.censoring[rows] == 0
+            own, across = map(np.nan_to_num, scatter_information(solved, root @ root.T, is_exact))
+            found[:count, :count] += own * np.outer(stretch, stretch)
+            found[:count, count:] += stretch[:, None] * np.einsum("ijk,ljk->il", across, slopes)
+        found[count:, :count] = found[:count, count:].T
         return found
 
     def _predicted(self, point: Point, place: Any) -> Any:

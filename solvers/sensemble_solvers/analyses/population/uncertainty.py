@@ -41,11 +41,8 @@ class Uncertainty(NamedTuple):
 
 def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str) -> Uncertainty:
     """The differences are along the axes of the expected covariance, so each has a like error."""
-    coordinates, information, size = (
-        objective.coordinates,
-        objective.information(point),
-        len(point.place),
-    )
+    coordinates, size, is_expected = objective.coordinates, len(point.place), kind == "expected"
+    information = (objective.whole_information if is_expected else objective.information)(point)
     own = information.diagonal()
     is_vanishing = np.append(np.zeros(coordinates.count, bool), coordinates.is_diagonal)
     is_vanishing &= own < _UNSEEN
@@ -54,7 +51,9 @@ def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str)
     is_free = ~(is_bound | is_vanishing)
     scale = np.where(own > 0, own, 1) ** -0.5
     values, vectors = np.linalg.eigh((information * np.outer(scale, scale))[is_free][:, is_free])
-    unseen = np.eye(size)[:, is_free] @ vectors[:, values < _CONFOUNDED]
+    vectors, is_seen = np.eye(size)[:, is_free] @ vectors, values >= _CONFOUNDED
+    unseen, spread = vectors[:, ~is_seen], scale[:, None] * vectors[:, is_seen]
+    expected = 2 * (spread / values[is_seen]) @ spread.T
     is_open = (abs(unseen) > _INVOLVED).any(axis=1)
     left_out = np.hstack([scale[:, None] * unseen, np.eye(size)[:, ~is_free]])
     axes = np.linalg.qr(left_out, "complete").Q[:, left_out.shape[1] :]
@@ -67,8 +66,8 @@ def uncertainty(objective: Objective, rough: Objective, point: Point, kind: str)
         return unknown
     if not axes.size:
         return unknown._replace(covariance=np.zeros((size, size)))
-    if kind == "expected":
-        return unknown._replace(covariance=2 * axes @ axes.T, is_expected=True)
+    if is_expected:
+        return unknown._replace(covariance=expected, is_expected=True)
 
     hessian = _hessian_along(objective, rough, point, axes, scale)
     if not np.isfinite(hessian).all():
