@@ -77,5 +77,7 @@ def test_each_endpoint_has_panels_of_its_own(fit):
     assert [(each["PRED"], each["DV"]) for each in drawn] == [([4], [3]), ([2, 1.5], [1])]
     (panel,) = scene_of(fit.plot(member=1, outputs=["DVID = $2"]))["panels"]
     assert panel["title"] == "DVID = $2"
+    with pytest.raises(ValueError, match="Did you mean 'DVID = 1'"):
+        fit.plot(outputs=["DVID=1"])
     observed = fit.to_pandas().dropna(subset="dv")
     assert observed.query("endpoint == 'DVID = 1'")["dv"].tolist() == [3, 2]

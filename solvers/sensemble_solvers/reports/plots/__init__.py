@@ -115,9 +115,12 @@ def plot(
     known, outputs = output_names(result, array), choice.outputs
     shapes = result.labels.shapes
     if known is not result.labels.output and not set(outputs) <= set(known):
-        # It is one that this picture lacks.
-        _positions("outputs", outputs, result.labels.output, shapes)
-        outputs = ()
+        try:  # It may be one that this picture lacks.
+            _positions("outputs", outputs, result.labels.output, shapes)
+            outputs = ()
+        except ValueError:
+            if not known:
+                raise
     if choice.members and "status_counts" in result:
         raise ValueError("member: this result speaks for all the members at once. Leave it out.")
     if not all(-size <= member < size for member in choice.members):
