@@ -220,6 +220,45 @@ def test_doses_beside_the_model_from_a_file_and_on_a_server(server, tmp_path):
     assert "reads no path" in server.http.post("/v1/jobs", json=by_path).json()["detail"]
 
 
+FROM_FIRST_VALUE = sbml(
+    {"S": 0}, {"k": 9, "w": 5}, {"r": ("S", None, "k*S*cell", {})}, initial={"k": "w", "S": "3*w"}
+)
+
+
+@pytest.mark.parametrize(
+    ("given", "first"),
+    [
+        ({"times": [-1, 3], "values": [1, 3]}, 1.5),
+        ({"times": [-1, 3], "values": [1, 3], "interpolation": "previous"}, 1),
+        ({"times": [0, 0, 3], "values": [7, 2, 3]}, 2),
+        ({"times": [0.5, 3], "values": [2, 3]}, 2),
+        ({"times": [-2, -1], "values": [1, 3]}, 3),
+    ],
+)
+def test_initial_assignments_read_an_input_at_the_start(given, first):
+    model = {"sbml_text": FROM_FIRST_VALUE, "inputs": {"w": given}}
+    result = sensemble.run({"model": model, "time": {"end": 1}})
+    np.testing.assert_allclose(result["y"].item(), 3 * first * np.exp(-first), 1e-5)
+
+
+@pytest.mark.parametrize("rule", ["previous", "next"])
+def test_initial_assignments_read_a_covariate_at_the_first_row_and_at_resets(rule):
+    table = [(1, 0, 2, 1), (2, 1, 0, 4), (1, 1, 0, 2), (1, 0, 3, 3), (2, 2, 0, 1), (1, 2, 0, 2)]
+    rows = [dict(zip(("ID", "TIME", "EVID", "w"), row, strict=True)) for row in table]
+    records = {"rows": rows, "covariates": rule}
+    result = sensemble.run({"model": {"sbml_text": FROM_FIRST_VALUE}, "records": records})
+    first = np.array([[1, 3], [4, 4]])
+    np.testing.assert_allclose(result["y"][..., 0], 3 * first * np.exp(-first * [1, 2]), 1e-4)
+
+
+@pytest.mark.parametrize(("growth", "size"), [({}, 10), ({"cell'": "3"}, 13)])
+def test_a_dose_into_a_species_with_a_rate_rule_is_an_amount(growth, size):
+    text = sbml({"S": 1}, rules={"S'": "-S"} | growth, size=10)
+    records = {"rows": [{"TIME": 1, "AMT": 100}, {"TIME": 2}]}
+    result = sensemble.run({"model": {"sbml_text": text}, "records": records, "outputs": ["S"]})
+    np.testing.assert_allclose(result["y"].item(), np.exp(-2) + 100 / size / np.e, 1e-5)
+
+
 TEXT = sbml(**DECAY, parameters={"t": 2})
 COMP = 'xmlns:comp="http://www.sbml.org/sbml/level3/version1/comp/version1" comp:required="true"'
 EXTERNAL = """<comp:listOfExternalModelDefinitions>

@@ -24,7 +24,7 @@ class Names(NamedTuple):
     states: list[str]
     outputs: list[str]
     amounts: dict[str, str]
-    """For each concentration that no rule governs, the name of its amount."""
+    """For each concentration that no rule assigns, the name of its amount."""
 
 
 @functools.lru_cache(maxsize=16)
@@ -47,7 +47,7 @@ def names_of(text: str) -> Names:
         parameters = {name_of(s): symbols.declared[s] for s in symbols.parameters if s in constant}
         states = [s for s in free if s in symbols.species]
         states += [s for s in free if s not in symbols.species and s not in symbols.static]
-        free_species = (s for s in free if symbols.is_concentration(s) and s not in symbols.rated)
+        free_species = (s for s in free if symbols.is_concentration(s))
         amounts = {name_of(s): f"amount({name_of(s)})" for s in free_species}
         outputs = [*symbols.species, *(s for s in states if s not in symbols.species)]
         named = [[*map(name_of, each)] for each in (states, outputs or symbols.declared)]

@@ -75,7 +75,8 @@ class Symbols:
 
     def is_kept_as_amount(self, symbol: str) -> bool:
         """A concentration in a compartment that changes size follows from its amount."""
-        has_rule = symbol in self.assigned or symbol in self.rated or symbol in self.solved
+        has_rule = symbol in self.assigned or symbol in self.solved
+        has_rule |= symbol in self.rated and symbol not in self._as_amounts
         if has_rule or not self.is_concentration(symbol):
             return False
         return (

@@ -12,6 +12,7 @@ from ..draft import NO_STATE
 from ..origin import Origin
 from ..usage import names_used
 from .building import Uses, import_model
+from .first_values import with_first_values
 
 
 def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Members, Origin]:
@@ -61,8 +62,11 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
     def inside(listed: list[str]) -> list[str]:
         return [found.inputs.get(name, name) for name in listed]
 
+    model, subjects = with_first_values(
+        _joined(found.model, given, own), origin.subjects, job.time.start
+    )
     parts = {
-        "model": _joined(found.model, given, own),
+        "model": model,
         "solver": _with_inner_names(job.solver, names.amounts, found.model),
         "outputs": job.outputs or names.outputs or [NO_STATE],
         "analysis": analysis.model_copy(
@@ -73,7 +77,7 @@ def expand_sbml(job: Job, members: Members, origin: Origin) -> tuple[Job, Member
     members = replace(members, names=inside(members.names))
     covariates = dict(zip(inside(list(origin.own)), origin.own.values(), strict=True))
     warnings = found.warnings + origin.warnings
-    origin = replace(origin, shown=shown, own=covariates, warnings=warnings)
+    origin = replace(origin, shown=shown, own=covariates, subjects=subjects, warnings=warnings)
     return job.model_copy(update=parts), members, origin
 
 

@@ -176,6 +176,9 @@ class System:
     def _flow(self, symbol: str, meaning: _Meaning) -> Any:
         """What the reactions add to the species' amount."""
         species, total = self.symbols.species[symbol], None
+        if symbol in self.symbols.rated:
+            growth = meaning.rate(species.getCompartment()) * meaning.value(symbol)
+            return self.rate_of(symbol, meaning) * self._size(symbol, meaning) + growth
         if species.getBoundaryCondition() or species.getConstant():
             return ZERO
         for reaction, sign, reference in self._participants[symbol]:
@@ -311,6 +314,7 @@ class System:
                 size is not None
                 and symbol in self.symbols.rated
                 and self.symbols.is_concentration(symbol)
+                and not self.symbols.is_kept_as_amount(symbol)
             ):
                 own = values.get(symbol, self._now.value(symbol))
                 changes[name_of(symbol)] = own * self._size(symbol, self._now) / size

@@ -1,0 +1,42 @@
+"""What initial assignments read of a parameter that an input or a changing covariate replaces."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ....spec import Model
+from ....spec.model_parts import Input
+from ..subjects import Subjects
+
+
+def with_first_values(
+    model: Model, subjects: Subjects | None, start: float
+) -> tuple[Model, Subjects | None]:
+    """A covariate's is another covariate, which changes only at resets."""
+    definitions, inputs = dict(model.definitions), dict(model.inputs)
+    for name, given in model.inputs.items():
+        first = f"initial({name})"
+        if isinstance(given.values, str) or definitions.pop(first, None) is None:
+            continue
+        if subjects and name in subjects.curves:
+            order, is_new = np.concatenate(subjects.study.rows), subjects.study.events.resets.copy()
+            is_new[[rows[0] for rows in subjects.study.rows]] = True
+            values = np.empty(len(is_new))
+            values[order] = subjects.curves[name][order[is_new[order]]][is_new[order].cumsum() - 1]
+            curves, rules = {first: values}, {first: "previous"}
+            subjects = replace(
+                subjects,
+                curves=subjects.curves | curves,
+                between_rows=subjects.between_rows | rules,
+            )
+            inputs[first] = given.model_copy(update={"interpolation": "previous"})
+        else:
+            definitions[first] = _value_at(given, start)
+    return model.model_copy(update={"definitions": definitions, "inputs": inputs}), subjects
+
+
+def _value_at(given: Input, time: float) -> float:
+    """After any step at that time."""
+    low = max(int(np.searchsorted(given.times, time, side="right")) - 1, 0)
+    cell = slice(low, low + 1 + (given.interpolation == "linear"))
+    return float(np.interp(time, given.times[cell], np.asarray(given.values)[cell]))
