@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 from scipy.optimize import fsolve
 
 import sensemble
@@ -76,6 +77,27 @@ def test_a_baseline_an_accumulator_and_metrics():
         slope = (level(1e-3, *ages) - level(0.1, *ages)) / (0.1 - 1e-3)
         assert result["jacobian"][0, at, 1, 0] == pytest.approx(slope, rel=1e-5)
     assert ["'total' only accumulates" in text for text in result.warnings] == [True]
+
+
+def test_a_peak_is_found_where_the_run_in_is_stiff_or_at_rest():
+    """There the sign of a slope is noise. Every other subject has a constant infusion."""
+    equations = {"g": "-g", "c": "g - k*c - x*(c - 2*p)", "p": "x*(c - 2*p)"}
+    model = {"states": dict.fromkeys(equations, 0), "parameters": {"k": 1, "x": 1e5}}
+    model |= {"equations": equations, "metrics": {"peak": {"max": "c"}}}
+    rates, table, wanted = np.linspace(0.05, 0.4, 40), [], []
+    for at, k in enumerate(rates):
+        dose = {"AMT": 0, "RATE": 10, "CMT": 2, "x": 0.1} if at % 2 else {"AMT": 100, "II": 12}
+        table += [{"ID": at, "TIME": 0, "SS": 1, "x": 1e5} | dose, {"ID": at, "TIME": 12}]
+        matrix = np.array([[-1, 0, 0], [1, -k - 1e5, 2e5], [0, 1e5, -2e5]])
+        first = np.linalg.solve(np.eye(3) - expm(12 * matrix), [100, 0, 0])
+        values, modes = np.linalg.eig(matrix)
+        shares = modes[1] * np.linalg.solve(modes, first)
+        levels = np.exp(np.outer(np.linspace(0, 5, 10_001), values)) @ shares
+        wanted.append(10 / k if at % 2 else levels.max())
+    job = {"model": model, "records": {"rows": table}, "ensemble": {"values": {"k": rates}}}
+    result = sensemble.run(job | {"outputs": ["peak"]})
+    assert not result["status"].any()
+    np.testing.assert_allclose(result["y"].ravel(), wanted, 1e-5)
 
 
 @pytest.mark.slow

@@ -97,7 +97,7 @@ class Extremes:
         speeds = dict.fromkeys(tangents([each.measured for each in self._extremes], seeds))
         known = latches.switches
         for speed in filter(latches.moves, speeds):
-            latches.sign(speed)
+            latches.sign(where(self._frame.is_live, speed, ONE))  # A run-in has no turns.
         self.turns = latches.switches[len(known) :]
         for switch in latches.switches:  # A record can be set at a kink, and moves with it.
             switch.is_kink = False
@@ -141,9 +141,10 @@ class Extremes:
         """
         rates = self._dynamics.by_state(self._dynamics.rates)
         for y, slope in self._slopes.items():
-            (new,) = afterwards([rates[y]])
+            new, is_live = afterwards([rates[y], self._frame.is_live])
             changed = slope if new is rates[y] else slope + (new - rates[y])
-            after[slope] = where(self._has_begun & self._frame.is_live, changed, new)
+            changed = where(self._has_begun & self._frame.is_live, changed, new)
+            after[slope] = where(is_live, changed, ZERO)
             afterwards.replace(slope, after[slope])
         for each, opened, is_midway in zip(
             self._extremes, self._opened, self._is_midway, strict=True
