@@ -39,6 +39,8 @@ class OwnTime(NamedTuple):
     origin: Expr
     anchor: Expr
     speed: Expr
+    resets: Expr
+    """How many there have been, with the start."""
 
 
 class Frame:
@@ -60,7 +62,7 @@ class Frame:
         self.counters: list[Expr] = []
         self.own_time, self.time, self.is_live = None, TIME, ONE
         if has_own_time:
-            firsts = ZERO, self.setting("first time"), ZERO, ZERO
+            firsts = ZERO, self.setting("first time"), ZERO, ZERO, ZERO
             self.own_time = own = OwnTime(*map(self.variable, firsts))
             self.time, self.is_live = own.origin + own.speed * (TIME - own.anchor), own.is_live
 
@@ -77,6 +79,10 @@ class Frame:
         """A variable that a reset gives its first value again, as if the start were there."""
         self.counters.append(self.variable(first_value))
         return self.counters[-1]
+
+    def is_reset(self, after: Mapping[Expr, Expr]) -> Expr:
+        """Whether the jump that gives these new values is one."""
+        return after[own.resets] > own.resets if (own := self.own_time) else ZERO
 
     @property
     def direction(self) -> Expr:

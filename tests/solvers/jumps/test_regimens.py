@@ -107,6 +107,16 @@ def test_each_occasion_has_the_models_own_time(dtype):
     assert result["t"].tolist() == [[6, 4, 5]]
 
 
+def test_a_reset_fires_no_event_and_keeps_no_peak():
+    """Both conditions hold at the reset, as at the start. It comes as y rises in an open window."""
+    events = [{"when": when, "set": {"seen": "seen + 1"}} for when in ("y < 1", "t < 1", "y > 3")]
+    model = {"states": {"y": 0, "seen": 0}, "equations": {"y": 1, "seen": 0}, "events": events}
+    model["metrics"] = {"peak": {"max": "y", "from": 2}}
+    job = {"model": model, "records": rows("TIME EVID\n5 0\n0 3\n1.5 0\n4 0")}
+    result = sensemble.run(job | {"outputs": ["seen", "peak"]})
+    np.testing.assert_allclose(result["y"][0], [[1, 5], [0, 0], [1, 4]], atol=1e-9)
+
+
 def test_a_models_own_doses_pass_through_their_compartments():
     names, save = ["a", "b", "c"], np.array([0.3, 1.7, 4.1, 8.9])
     model = {

@@ -122,11 +122,11 @@ class Extremes:
         return [*closings, *actions, *openings, Action(~self._has_begun, {}, ZERO)]
 
     def before_jump(self, after: dict[Expr, Expr]) -> None:
-        """A rate that reads a metric compares it with the record. That jump must not renew it."""
+        """A reset must not renew the record, nor the jump where a rate compares a value with it."""
         self._is_comparing = any_of(has_changed(x, after[x]) for x in self._comparisons)
         for each, is_midway in zip(self._extremes, self._is_midway, strict=True):
             beats = self._counts(each) & ~self._is_comparing & ~is_midway
-            beats &= _beats(each, each.measured, each.record)
+            beats &= ~self._frame.is_reset(after) & _beats(each, each.measured, each.record)
             for state, value in each.noted(each.measured, self._frame.time).items():
                 after[state] = where(beats, value, after[state])
         after[self._has_begun] = ONE

@@ -52,29 +52,31 @@ def lower_triggers(
 
 
 def count_firings(
+    frame: Frame,
     after: dict[Expr, Expr],
     afterwards: Substitution,
     triggers: Sequence[Trigger],
     timed: Expr,
     is_midway: Expr,
     is_busy: Expr,
-    is_live: Expr,
 ) -> Expr:
     """Count the events whose condition has turned true, and return whether there is one.
 
     What one of several `timed` actions turns true and the next turns false never fires. Over
     steps in time that come together only the net change counts, so midway a count can be -1. A
     condition that is `held` is not read while the instant `is_busy`. Nothing fires in a
-    run-in, or as it begins or ends.
+    run-in, or as it begins or ends. After a reset a condition is read as at the start.
     """
     has_turned = overflows = ZERO
     (stays_midway,) = afterwards([is_midway])
-    is_live &= afterwards([is_live])[0]
+    is_reset = frame.is_reset(after)
+    is_live = frame.is_live & afterwards([frame.is_live])[0]
     status = after.get(STATUS, STATUS)
     for condition, pending, _, rules, memory, held, runs in triggers:
         (holds,) = afterwards([condition])
+        condition = where(is_reset, ONE, held or condition)
         if held:
-            condition, holds = held, where(afterwards([is_busy])[0], held, holds)
+            holds = where(afterwards([is_busy])[0], condition, holds)
             afterwards.replace(held, holds)
         turns = holds & ~condition
         if runs:
@@ -82,7 +84,7 @@ def count_firings(
             status = where(own, own, status)
             continue
         lasts = holds | ~timed if rules.is_persistent else holds
-        waiting = where(lasts, after[pending], 0)
+        waiting = where(lasts & ~is_reset, after[pending], 0)
         net = after[pending] + holds - condition
         count = where(is_midway, apply("maximum", net, 0), waiting + turns)
         afterwards.replace(pending, where(is_live, where(stays_midway, net, count), 0))

@@ -145,9 +145,7 @@ def lower_jumps(
         (has_more,) = afterwards([any_of(changes[switch].due for switch in together)])
         afterwards.replace(is_midway, after[is_midway] & has_more)
     is_busy = is_midway | is_scheduled | (constraints.is_solving > 0 if constraints else ZERO)
-    has_turned = count_firings(
-        after, afterwards, triggers, is_scheduled, is_midway, is_busy, frame.is_live
-    )
+    has_turned = count_firings(frame, after, afterwards, triggers, is_scheduled, is_midway, is_busy)
     rest.after_jump(after, afterwards, due)
     states = afterwards(dynamics.states)
     can_stop = any(action.changes.get(STATUS) is STOPPED for action in actions)

@@ -134,6 +134,7 @@ class RegimenActions:
         runs_in = entry.run_in > 0 if self._has_run_ins else ZERO
         changes |= {
             own.is_live: ~runs_in,
+            own.resets: own.resets + entry.starts_anew,
             own.origin: where(runs_in, entry.time, 0),
             own.anchor: where(runs_in, table.next_clock, entry.offset),
             own.speed: where(runs_in, self._pace_of(table.passed), 1),
