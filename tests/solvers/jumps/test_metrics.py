@@ -120,6 +120,27 @@ def test_other_kinds_of_equation(parts):
     np.testing.assert_allclose(result["jacobian"].ravel(), [1, 0], atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"equations": {"g": "-g", "c": "g - c"}, "algebraic": {"z": "z - c"}},
+        {"equations": {"g": "-g", "c": 0, "z": "delay(g, lag) - z"}},
+    ],
+    ids=["algebraic", "delay"],
+)
+def test_a_peak_of_other_kinds_of_equation_that_start_at_rest(parts):
+    """From s = 0 on, z is a s exp(-s)."""
+    model = parts | {"states": dict.fromkeys("gcz", 0), "parameters": {"a": 2, "T": 4, "lag": 0.3}}
+    model["doses"] = [{"state": "g", "amount": "a", "at": "T"}]
+    model["metrics"] = {"m": {"max": "z"}, "at": {"argmax": "z"}}
+    job = {"model": model, "time": {"end": 7}, "outputs": ["m", "at"], "solver": TIGHT}
+    result = sensemble.run(job | {"analysis": {"kind": "jacobian"}})
+    is_delayed = "algebraic" not in parts
+    np.testing.assert_allclose(result["y"].ravel(), [2 / np.e, 5 + 0.3 * is_delayed], 1e-7)
+    wanted = [[1 / np.e, 0, 0], [0, 1, is_delayed]]
+    np.testing.assert_allclose(result["jacobian"][0, 0], wanted, atol=1e-6)
+
+
 @pytest.mark.parametrize("compartments", [{}, {"y": {"bioavailability": 1}}], ids=["plain", "F"])
 def test_a_dose_at_a_windows_start_or_at_an_event_however_it_is_written(compartments):
     """Each subject has 1 every 12 hours. The last has its V doubled with the second dose."""

@@ -127,7 +127,9 @@ def lower_jumps(
         actions = extremes.around(actions)
     if settling:
         actions.append(settling.action(_earliest(actions) < NEVER, [s.argument for s in watched]))
+    is_sequel = ZERO
     if sequel := constraints or marks:
+        is_sequel = constraints.is_solving > 0 if constraints else ~any_of(a.due for a in actions)
         actions = sequel.around(actions, instant)
 
     after, moment, onset = _first_due(actions, is_differentiated)
@@ -146,7 +148,7 @@ def lower_jumps(
         afterwards.replace(is_midway, after[is_midway] & has_more)
     is_busy = is_midway | is_scheduled | (constraints.is_solving > 0 if constraints else ZERO)
     has_turned = count_firings(frame, after, afterwards, triggers, is_scheduled, is_midway, is_busy)
-    rest.after_jump(after, afterwards, due)
+    rest.after_jump(after, afterwards, due, is_sequel)
     states = afterwards(dynamics.states)
     can_stop = any(action.changes.get(STATUS) is STOPPED for action in actions)
     is_last = apply("equal", *afterwards([STATUS]), STOPPED) if can_stop else ZERO

@@ -12,6 +12,7 @@ from ...symbolic.graph import TIME, ZERO, Expr, Substitution, any_of, apply, is_
 from ...symbolic.intervals import larger
 from ..frame import NEVER, Action, Frame
 from .crossings import speeds
+from .firing import has_changed
 from .switches import Switch
 
 
@@ -24,7 +25,7 @@ class Rest:
     def __init__(
         self, frame: Frame, switches: Sequence[Switch], rates: Mapping[Expr, Expr], cause: Expr
     ) -> None:
-        self._cause, self._rests = cause, dict[Switch, Expr]()
+        self._frame, self._cause, self._rests = frame, cause, dict[Switch, Expr]()
         self._has_rested: dict[Switch, Expr] = {}
         """Whether it was at rest after the last jump, or has slept since one."""
         self.actions: list[Action] = []
@@ -41,7 +42,9 @@ class Rest:
             switch.variable: where(self._has_rested[switch], _side(switch, speed), switch.variable)
             for switch, speed in moving.items()
         }
-        self.actions.append(frame.timed(self._alarm, changes | {self._alarm: NEVER}, cause))
+        wake = frame.timed(self._alarm, changes | {self._alarm: NEVER}, cause)
+        stirs = any_of(has_changed(*pair) for pair in changes.items())
+        self.actions.append(wake._replace(level=where(stirs, 0, NEVER)))
 
     def is_awake(self, switch: Switch) -> Expr:
         return ~(self._has_rested[switch] & (self._alarm < NEVER)) if self._rests else ~ZERO
@@ -54,14 +57,20 @@ class Rest:
         moment = where(is_late, self._cause, change.moment)
         return change._replace(due=change.due & self.is_awake(switch), moment=moment)
 
-    def after_jump(self, after: dict[Expr, Expr], afterwards: Substitution, acts: Expr) -> None:
-        """`acts` says whether any action is taken."""
+    def after_jump(
+        self, after: dict[Expr, Expr], afterwards: Substitution, acts: Expr, is_sequel: Expr
+    ) -> None:
+        """`acts` says whether an action is taken, and `is_sequel` if it only completes one."""
         if not self._rests:
             return
         rests, sleeps_on = afterwards(list(self._rests.values())), after[self._alarm] < NEVER
         for has_rested, now in zip(self._has_rested.values(), rests, strict=True):
             afterwards.replace(has_rested, now | (has_rested & sleeps_on))
         wakes = (self._alarm < NEVER) & ~sleeps_on
+        if is_sequel is not ZERO:  # That of waking must not put it to sleep again.
+            has_woken = self._frame.variable(ZERO)
+            wakes |= has_woken & is_sequel
+            afterwards.replace(has_woken, wakes)
         falls_asleep = acts & ~wakes & any_of(rests)
         afterwards.replace(self._alarm, where(falls_asleep, self._soon, after[self._alarm]))
 
