@@ -227,3 +227,10 @@ def test_an_index_column_and_censoring(tmp_path):
     job = {"model": one_state(0, 0, k=1), "records": {"file": tmp_path / "r.csv"}}
     result = sensemble.run(job | {"analysis": analysis})
     assert (result["loss"].item(), result.warnings) == (8 * (3 + 2), [])
+
+
+def test_a_limit_on_no_observation_is_a_covariate():
+    records = rows("TIME AMT LIMIT\n0 8 3\n1 . .\n2 . .")
+    analysis = {"kind": "gradient", "loss": {"sum": "y*LIMIT"}}
+    job = {"model": one_state(0, 0, k=1), "records": records, "analysis": analysis}
+    assert sensemble.run(job)["loss"].item() == 2 * 8 * 3

@@ -76,7 +76,10 @@ def _observed(study: Study, names: set[str]) -> dict[str, Any]:
     """Columns that only the loss reads, and that differ within a subject, are data as DV is."""
     found = {h: study.table.numbers(h, may_lack=True) for h in study.others if h in names}
     found = {header: values for header, values in found.items() if _varies(study, values)}
-    found |= {name: study.column(name) for name in study.table.match({*_CENSORING} & names)}
+    for name in study.table.match({*_CENSORING} & names):
+        is_given = np.isfinite(values := study.column(name))
+        if is_given[study.events.observes].any() or not is_given.any():  # Or it is a covariate.
+            found[name] = values
     return found | ({"CENS": np.nan_to_num(found["CENS"])} if "CENS" in found else {})
 
 
