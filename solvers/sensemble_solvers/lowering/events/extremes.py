@@ -97,7 +97,7 @@ class Extremes:
         speeds = dict.fromkeys(tangents([each.measured for each in self._extremes], seeds))
         known = latches.switches
         for speed in filter(latches.moves, speeds):
-            latches.sign(speed)
+            latches.sign(where(self._frame.is_live, speed, ONE))  # A run-in has no turns.
         self.turns = latches.switches[len(known) :]
         for switch in latches.switches:  # A record can be set at a kink, and moves with it.
             switch.is_kink = False
@@ -122,11 +122,11 @@ class Extremes:
         return [*closings, *actions, *openings, Action(~self._has_begun, {}, ZERO)]
 
     def before_jump(self, after: dict[Expr, Expr]) -> None:
-        """A rate that reads a metric compares it with the record. That jump must not renew it."""
+        """A reset must not renew the record, nor the jump where a rate compares a value with it."""
         self._is_comparing = any_of(has_changed(x, after[x]) for x in self._comparisons)
         for each, is_midway in zip(self._extremes, self._is_midway, strict=True):
             beats = self._counts(each) & ~self._is_comparing & ~is_midway
-            beats &= _beats(each, each.measured, each.record)
+            beats &= ~self._frame.is_reset(after) & _beats(each, each.measured, each.record)
             for state, value in each.noted(each.measured, self._frame.time).items():
                 after[state] = where(beats, value, after[state])
         after[self._has_begun] = ONE
@@ -141,9 +141,10 @@ class Extremes:
         """
         rates = self._dynamics.by_state(self._dynamics.rates)
         for y, slope in self._slopes.items():
-            (new,) = afterwards([rates[y]])
+            new, is_live = afterwards([rates[y], self._frame.is_live])
             changed = slope if new is rates[y] else slope + (new - rates[y])
-            after[slope] = where(self._has_begun & self._frame.is_live, changed, new)
+            changed = where(self._has_begun & self._frame.is_live, changed, new)
+            after[slope] = where(is_live, changed, ZERO)
             afterwards.replace(slope, after[slope])
         for each, opened, is_midway in zip(
             self._extremes, self._opened, self._is_midway, strict=True
