@@ -234,3 +234,14 @@ def test_a_limit_on_no_observation_is_a_covariate():
     analysis = {"kind": "gradient", "loss": {"sum": "y*LIMIT"}}
     job = {"model": one_state(0, 0, k=1), "records": records, "analysis": analysis}
     assert sensemble.run(job)["loss"].item() == 2 * 8 * 3
+
+
+@pytest.mark.parametrize(("last", "loss", "lost"), [(".", 3 + 5 + 3, 0), ("4", 3 + 4, 1)])
+def test_a_limit_holds_for_its_subject_unless_it_changes(last, loss, lost):
+    records = rows(f"TIME DV CENS LIMIT\n1 7 1 3\n2 5 0 .\n3 7 1 {last}")
+    analysis = {"kind": "gradient", "loss": {"sum": "y*where(CENS, LIMIT, DV)"}}
+    result = sensemble.run(
+        {"model": one_state(0, 1, k=1), "records": records, "analysis": analysis}
+    )
+    assert result["loss"].item() == loss
+    assert ["LIMIT is empty in 1 of" in line for line in result.warnings] == [True] * lost

@@ -69,6 +69,12 @@ def read_columns(
         )
     rules = {name: rule if name in moving else "previous" for name in curves}
     seen = {n: np.where(study.is_missing, np.nan, v) for n, v in data.items() if n in used}
+    is_measured = study.events.observes & ~study.is_missing & np.isfinite(study.column("DV"))
+    if "LIMIT" in seen and (lost := np.isnan(seen["LIMIT"]) & is_measured).any():
+        warnings.append(
+            f"records: LIMIT is empty in {lost.sum():,} of the rows with a DV, so the terms that"
+            " name it drop out there. Fill it in to keep them."
+        )
     return Columns(constants, curves, rules, seen, warnings)
 
 
@@ -80,6 +86,10 @@ def _observed(study: Study, names: set[str]) -> dict[str, Any]:
         is_given = np.isfinite(values := study.column(name))
         if is_given[study.events.observes].any() or not is_given.any():  # Or it is a covariate.
             found[name] = values
+    if "LIMIT" in found and not _varies(study, given := found["LIMIT"]):
+        found["LIMIT"] = held = np.empty_like(given)
+        for rows in study.rows:
+            held[rows] = np.fmax.reduce(given[rows])
     return found | ({"CENS": np.nan_to_num(found["CENS"])} if "CENS" in found else {})
 
 
