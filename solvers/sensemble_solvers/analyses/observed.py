@@ -43,14 +43,21 @@ def cells_of(subjects: Subjects, header: str) -> list[Any]:
         places, rows = study.data["CMT"].tolist(), np.flatnonzero(study.events.observes).tolist()
         names = {places[row]: cells[row] for row in rows if isinstance(cells[row], str)}
         return [names.get(place, place) for place in places]
-    for name, own in table.match(subjects.curves).items():
-        if own == header == headers.get("DVID"):
-            return [*subjects.curves[name].tolist()]
+    if header == headers.get("DVID"):
+        read = {own: name for name, own in table.match(subjects.curves).items()}
+        if header in read:
+            return [*subjects.curves[read[header]].tolist()]
     for rows in study.rows:
         held = next((cells[row] for row in rows if cells[row] is not None), None)
         for row in rows:
             held = cells[row] = held if cells[row] is None else cells[row]
     return cells
+
+
+def cell_label(column: str, cell: Any) -> str:
+    if cell is None:
+        return f"no {column}"
+    return f"{column} = {cell if isinstance(cell, str) else format(cell, '.12g')}"
 
 
 def saving_only(task: Task, has_dv: Any) -> Task:

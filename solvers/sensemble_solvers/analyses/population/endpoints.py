@@ -12,7 +12,7 @@ from ...lowering.population import MEAN, SD
 from ...symbolic.graph import number, substitute
 from ...symbolic.shaped import flat
 from ..fit.findings import some_of
-from ..observed import ENDPOINT_COLUMNS, cells_of
+from ..observed import ENDPOINT_COLUMNS, cell_label, cells_of
 
 
 class Endpoints(NamedTuple):
@@ -37,7 +37,7 @@ def endpoints_of(task: Task) -> Endpoints | None:
         values = sorted({*own}, key=lambda cell: (cell is None, isinstance(cell, str), cell))
         numbers, codes = {cell: at for at, cell in enumerate(values)}, np.zeros_like(is_row, "i4")
         codes[is_row] = [numbers[cell] for cell in own]
-        names = [_name(column, cell) for cell in values]
+        names = [cell_label(column, cell) for cell in values]
         warnings = [
             f"The model has one mean and sd for {some_of([names[at] for at in alike])}, so they are"
             " fitted as one quantity. If they are not one, write the observation with"
@@ -46,12 +46,6 @@ def endpoints_of(task: Task) -> Endpoints | None:
         ]
         return Endpoints(codes, names, warnings)
     return None
-
-
-def _name(column: str, cell: Any) -> str:
-    if cell is None:
-        return f"no {column}"
-    return f"{column} = {cell if isinstance(cell, str) else format(cell, '.12g')}"
 
 
 def _alike(task: Task, codes: Any, has_dv: Any) -> list[list[int]]:

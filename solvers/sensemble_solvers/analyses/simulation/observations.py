@@ -9,7 +9,7 @@ from ... import limits
 from ...errors import JobError, quote, suggest
 from ...lowering.importers.subjects import Subjects
 from ...spec import Analysis
-from ..observed import ENDPOINT_COLUMNS, cells_of, censoring_of
+from ..observed import ENDPOINT_COLUMNS, cell_label, cells_of, censoring_of
 from .bins import bin_of, edges_for
 
 
@@ -120,10 +120,7 @@ def _strata(subjects: Subjects, columns: list[str] | None, places: Any) -> tuple
         reason = f"it makes {len(numbers):,} strata and the limit is {limits.STRATA}."
         raise JobError("analysis.stratify", f"{reason} Add a column that groups the values.")
     names = [
-        ", ".join(
-            f"{name} = {cell if is_text else format(cell, '.12g')}"
-            for name, (is_text, cell) in zip(columns, key, strict=True)
-        )
+        ", ".join(cell_label(name, cell) for name, (_, cell) in zip(columns, key, strict=True))
         for key in numbers
     ]
     return names, np.array([numbers[key] for key in each])

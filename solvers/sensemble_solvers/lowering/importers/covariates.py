@@ -48,7 +48,7 @@ def read_columns(
         if name in taken:
             reason = f"the column {quote(header)} is also a state or an ensemble column. Keep one."
             raise table.error(reason)
-        values = _without_gaps(study, table.numbers(header, may_lack=True), header, rule)
+        values = without_gaps(study, table.numbers(header, may_lack=True), header, rule)
         if _varies(study, values):
             curves[name] = values
         else:
@@ -69,12 +69,13 @@ def read_columns(
         )
     rules = {name: rule if name in moving else "previous" for name in curves}
     seen = {n: np.where(study.is_missing, np.nan, v) for n, v in data.items() if n in used}
-    is_measured = study.events.observes & ~study.is_missing & np.isfinite(study.column("DV"))
-    if "LIMIT" in seen and (lost := np.isnan(seen["LIMIT"]) & is_measured).any():
-        warnings.append(
-            f"records: LIMIT is empty in {lost.sum():,} of the rows with a DV, so the terms that"
-            " name it drop out there. Fill it in to keep them."
-        )
+    if "LIMIT" in seen:
+        is_measured = study.events.observes & np.isfinite(study.column("DV"))
+        if lost := np.count_nonzero(is_measured & np.isnan(seen["LIMIT"])):
+            warnings.append(
+                f"records: LIMIT is empty in {lost:,} of the rows with a DV, so the terms that"
+                " name it drop out there. Fill it in to keep them."
+            )
     return Columns(constants, curves, rules, seen, warnings)
 
 
@@ -104,7 +105,7 @@ def _not_used(header: str, known: list[str]) -> str:
     return f"records: the column {quote(header)} is not used.{hint}"
 
 
-def _without_gaps(study: Study, values: Any, header: str, rule: str) -> Any:
+def without_gaps(study: Study, values: Any, header: str, rule: str) -> Any:
     """The first known value also holds before its row, and the last one after."""
     filled = values.copy()
     for label, (rows,) in () if np.isfinite(values).all() else study.subjects.items():

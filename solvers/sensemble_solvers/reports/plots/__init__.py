@@ -62,8 +62,10 @@ def output_names(result: ResultData, array: str) -> list[str]:
         return labels.series
     if array == "observed_quantiles":
         return labels.stratum
-    if array in ("omega", "pred", "dv"):
-        return [] if array == "dv" else labels.endpoint
+    if array in ("omega", "pred"):
+        return labels.endpoint
+    if array == "dv":
+        return []
     return [] if array.endswith("gradient") or array in _BY_PARAMETER else labels.output
 
 

@@ -92,6 +92,11 @@ def wrapped(name: str) -> str:
     return textwrap.fill(shortened(name, 2 * _LETTERS_IN_A_LINE), _LETTERS_IN_A_LINE)
 
 
+def as_title(label: str) -> str:
+    """For a label with a user's text in it, whose dollar signs are no mathematics."""
+    return wrapped(printable(label)).replace("$", r"\$")
+
+
 def shortened(name: str, most: int = _LONGEST_TICK) -> str:
     """Long names tend to differ at their ends."""
     half = most // 2

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...devices import as_numpy
-from ..layout import printable
 from ..reading import rows_of, spread_rows
-from .canvas import BLUE, COLOURS, GREY, MOST_PANELS, ORANGE, Canvas, wrapped
+from .canvas import BLUE, COLOURS, GREY, MOST_PANELS, ORANGE, Canvas, as_title, wrapped
 
 _MOST_SUBJECTS, _MOST_DOTS = 20_000, 20_000
 _FEWEST_IN_A_MEAN, _MOST_MEANS = 15, 12
@@ -59,7 +58,7 @@ def _endpoints(canvas: Canvas, rows: Any, most: int) -> Sequence[tuple[str, Any]
     measured = {*codes[has_dv].tolist()}
     chosen = [at for at in canvas.outputs if at in measured] or canvas.outputs
     return [
-        (wrapped(printable(result.labels.endpoint[at])).replace("$", r"\$"), codes == at)
+        (as_title(result.labels.endpoint[at]), codes == at)
         for at in canvas.some(chosen, most, "endpoints")
     ]
 

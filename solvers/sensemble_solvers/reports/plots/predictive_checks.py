@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...devices import as_numpy
-from ..layout import printable
 from ..populations import is_outside
 from ..reading import spread_rows
-from .canvas import BLUE, COLOURS, GREY, MOST_PANELS, ORANGE, Canvas, wrapped
+from .canvas import BLUE, COLOURS, GREY, MOST_PANELS, ORANGE, Canvas, as_title
 
 _MOST_DOTS, _MOST_QUANTILES = 3000, 7
 _GREEN = COLOURS[2]
@@ -30,7 +29,7 @@ def draw_check(canvas: Canvas) -> None:
         for level in levels:
             name = names.get(level) if level in outer else "median"
             _compare(main, arrays, "quantiles", bins, (level,), level not in outer, name)
-        title = wrapped(printable(labels.stratum[stratum])).replace("$", r"\$")
+        title = as_title(labels.stratum[stratum])
         main.set_ylabel(labels.plotted[1])
         for panel, side in zip(others, sides, strict=True):
             _compare(panel, arrays, side, bins, (), True, None)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ....spec import Model
 from ....spec.model_parts import Input
+from ..covariates import without_gaps
 from ..subjects import Subjects
 
 
@@ -19,15 +20,13 @@ def with_first_values(
         if isinstance(given.values, str) or definitions.pop(first, None) is None:
             continue
         if subjects and name in subjects.curves:
-            order, is_new = np.concatenate(subjects.study.rows), subjects.study.events.resets.copy()
-            is_new[[rows[0] for rows in subjects.study.rows]] = True
-            values = np.empty(len(is_new))
-            values[order] = subjects.curves[name][order[is_new[order]]][is_new[order].cumsum() - 1]
-            curves, rules = {first: values}, {first: "previous"}
+            study, is_new = subjects.study, subjects.study.events.resets.copy()
+            is_new[[rows[0] for rows in study.rows]] = True
+            values = np.where(is_new, subjects.curves[name], np.nan)
             subjects = replace(
                 subjects,
-                curves=subjects.curves | curves,
-                between_rows=subjects.between_rows | rules,
+                curves=subjects.curves | {first: without_gaps(study, values, name, "previous")},
+                between_rows=subjects.between_rows | {first: "previous"},
             )
             inputs[first] = given.model_copy(update={"interpolation": "previous"})
         else:
